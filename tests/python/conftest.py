@@ -1,11 +1,36 @@
 """Options and fixtures for the whole Python suite."""
 
+import fcntl
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
+from hypothesis import HealthCheck, settings
 
+from support.backends import BACKENDS, load_backend
 from support.requirements import import_for_gpu
+
+# `--hypothesis-profile=thorough` searches for longer, from a new seed each time.
+settings.register_profile(
+    "quick",
+    max_examples=60,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    # The `backend` fixture holds no state, so examples may share it.
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.register_profile(
+    "thorough", settings.get_profile("quick"), max_examples=2000, derandomize=False
+)
+settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--huge", action="store_true", help="run tests past 2^31 elements on the CPU too (9 GB)"
+    )
 
 
 @pytest.fixture(scope="session")
@@ -25,3 +50,29 @@ def device(request):
     if request.param == "cuda":
         import_for_gpu("cupy")
     return request.param
+
+
+@pytest.fixture(params=BACKENDS)
+def backend(request):
+    """A framework on a device: see support.backends. `-k "cuda or cupy"` selects the GPU's."""
+    return load_backend(request.param)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(autouse=True)
+def _huge_tests_take_turns(request):
+    """Let one process at a time hold a huge test's memory, however many run the suite."""
+    if request.node.get_closest_marker("huge") is None:
+        yield
+        return
+    backend = request.getfixturevalue("backend")
+    if not (backend.on_gpu or request.config.getoption("--huge")):
+        pytest.skip("past 2^31 elements: on the CPU only with --huge")
+    with open(__file__) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+        backend.release_memory()
