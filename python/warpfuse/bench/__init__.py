@@ -1,0 +1,77 @@
+"""`warpfuse bench`: times the operators beside their peers and the machine's own ceilings.
+
+Importing this package loads no framework; the work starts in `run`.
+"""
+
+import argparse
+import sys
+from pathlib import Path
+
+from warpfuse.bench import families
+from warpfuse.bench.case import PEERS, BenchError
+
+__all__ = ["add_arguments", "run"]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declares the command's options."""
+    add = parser.add_argument
+    add("family", nargs="?", choices=families.names(), help="the operators to time (default: all)")
+    add("--device", choices=("cpu", "cuda"), help="where to run (default: the best one present)")
+    add("--quick", action="store_true", help="a few cases in a few seconds, without torch.compile")
+    add("--group", metavar="NAME", help="only this group of cases, such as headline or 'in cache'")
+    add("--filter", metavar="TEXT", help="only the cases whose name contains TEXT")
+    add(
+        "--peers",
+        metavar="LIST",
+        type=_peer_names,
+        help=f"comma-separated, of {', '.join(PEERS)}; or none (default: all that are installed)",
+    )
+    add("--threads", metavar="N", type=_thread_count, help="CPU threads, the same for everyone")
+    add(
+        "--output",
+        metavar="DIR",
+        type=Path,
+        default=Path("warpfuse-bench"),
+        help="where the results go (default: %(default)s)",
+    )
+    add(
+        "--report",
+        metavar="JSON",
+        nargs="+",
+        type=Path,
+        help="measure nothing: write performance.md and its charts from these saved runs",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    """Returns 0, or 1 if warpfuse gave a wrong result, or 2 if the request cannot be met."""
+    from warpfuse.bench.report import write_report
+    from warpfuse.bench.runner import run_benchmark
+
+    try:
+        if args.report:
+            write_report(args.report, args.output)
+            return 0
+        return 0 if run_benchmark(args) else 1
+    except BenchError as error:
+        print(f"warpfuse bench: {error}", file=sys.stderr)
+        return 2
+
+
+def _peer_names(text: str) -> tuple[str, ...]:
+    if text == "none":
+        return ()
+    names = tuple(name.strip() for name in text.split(","))
+    for name in names:
+        if name not in PEERS:
+            raise argparse.ArgumentTypeError(
+                f"unknown peer {name!r}: choose from {', '.join(PEERS)}, or none"
+            )
+    return names
+
+
+def _thread_count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a positive whole number, got {text!r}")
+    return int(text)

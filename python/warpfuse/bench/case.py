@@ -1,0 +1,79 @@
+"""The vocabulary in which a family describes its benchmark."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from warpfuse.bench.frameworks import Framework
+
+WARPFUSE = "warpfuse"
+NUMPY = "numpy"
+TORCH = "torch"
+COMPILE = "torch.compile"
+CUPY = "cupy"
+PEERS = (NUMPY, TORCH, COMPILE, CUPY)
+
+Shape = tuple[int, ...]
+Operands = tuple[Any, ...]
+
+# Ways to write one computation, by name. Each is called with its library's module, then the
+# operands, so that a file of cases imports no framework.
+Spellings = Mapping[str, Callable[..., Any]]
+
+
+class DType(NamedTuple):
+    full_name: str
+    size: int
+    real: str  # the type of one component
+
+
+DTYPES = {
+    "bf16": DType("bfloat16", 2, "bf16"),
+    "f16": DType("float16", 2, "f16"),
+    "f32": DType("float32", 4, "f32"),
+    "f64": DType("float64", 8, "f64"),
+    "c64": DType("complex64", 8, "f32"),
+    "c128": DType("complex128", 16, "f64"),
+}
+
+
+class BenchError(Exception):
+    """A request that cannot be met; the message says why."""
+
+
+@dataclass(frozen=True)
+class Case:
+    """One computation at one size.
+
+    `spellings` is keyed by library. The first spelling of each array framework should be its
+    plainest: run on operands widened to float64, it is the reference for every result.
+    """
+
+    name: str
+    make_operands: Callable[[Framework], Operands]
+    spellings: Mapping[str, Spellings]
+    least_bytes: int  # what any implementation must read and write
+    dtype: str  # the precision expected of the result
+    terms: int = 1  # how many values are summed into each result, which scales its rounding error
+    in_place: bool = False  # the first operand is overwritten
+
+
+@dataclass(frozen=True)
+class Group:
+    """Cases that share a geometric mean."""
+
+    name: str
+    device: str
+    cases: Sequence[Case]
+    quick_cases: Sequence[Case] = ()
+    compiled: bool = False  # torch.compile takes part, at a few seconds a case
+    cached: bool = False  # one input set, which stays in the CPU's cache
+
+
+@dataclass(frozen=True)
+class Family:
+    groups: Sequence[Group]
+    host_case: Case | None = None  # a call so small that its time is the host's, not the GPU's

@@ -1,0 +1,62 @@
+"""Draws a run: for each case, warpfuse's and the best peer's share of the floor's speed."""
+
+from pathlib import Path
+from typing import Any
+
+from warpfuse.bench import tables
+from warpfuse.bench.case import BenchError
+from warpfuse.bench.results import GroupResult, Run
+
+NO_MATPLOTLIB = "No chart was drawn: matplotlib is not installed."
+
+OUR_COLOUR, PEER_COLOUR, LOSS_COLOUR = "#1f6fb5", "#b4b9c0", "#c0392b"
+BAR_HEIGHT = 0.38
+ROW_INCHES = 0.3
+HEADING_ROWS = 4  # the room that a panel's title and axis take
+
+
+def draw_chart(run: Run, path: Path) -> bool:
+    """Writes a PNG; returns False if matplotlib is missing."""
+    try:
+        from matplotlib.figure import Figure
+    except ImportError:
+        return False
+    groups = [group for group in run.groups if group.cases]
+    rows = [len(group.cases) for group in groups]
+    height = ROW_INCHES * (sum(rows) + HEADING_ROWS * len(groups)) + 1
+    figure = Figure(figsize=(11, height), layout="constrained")
+    figure.suptitle(tables.title(run), fontweight="bold")
+    if groups:
+        panels = figure.subplots(len(groups), squeeze=False, height_ratios=rows)[:, 0]
+        for panel, group in zip(panels, groups, strict=True):
+            _draw_group(panel, group)
+        handles, labels = panels[0].get_legend_handles_labels()
+        figure.legend(handles, labels, loc="outside lower center", ncols=3, frameon=False)
+    try:
+        figure.savefig(path, dpi=100)
+    except OSError as error:
+        raise BenchError(f"cannot write {path}: {error.strerror}") from error
+    return True
+
+
+def _draw_group(panel: Any, group: GroupResult) -> None:
+    cases = group.cases
+    ours = [case.percent_of_floor_speed(case.ours) or 0 for case in cases]
+    peers = [case.percent_of_floor_speed(case.best_peer) or 0 for case in cases]
+    rows = range(len(cases))
+    panel.barh(rows, ours, -BAR_HEIGHT, align="edge", color=OUR_COLOUR, label="warpfuse")
+    panel.barh(rows, peers, BAR_HEIGHT, align="edge", color=PEER_COLOUR, label="best peer")
+    panel.axvline(100, color="black", linewidth=0.8, linestyle="--", label="floor")
+    for row, case in enumerate(cases):
+        if case.ratio is not None and case.best_peer is not None:
+            label = f"{tables.ratio_text(case.ratio)} {case.best_peer.library}"
+            colour = LOSS_COLOUR if case.ratio < 1 else "black"
+            place = panel.get_yaxis_transform()
+            panel.text(1.01, row, label, transform=place, va="center", fontsize=9, color=colour)
+    panel.set_yticks(rows, [case.name for case in cases], fontsize=9)
+    panel.set_ylim(len(cases) - 0.4, -0.6)
+    panel.set_xlim(0, 1.03 * max(100, *ours, *peers))
+    panel.set_xlabel("% of the floor's speed (longer is faster)", fontsize=9)
+    summary = tables.group_summary(group).replace("; ", ";\n")
+    panel.set_title(f"{group.name.capitalize()}. {summary}", loc="left", fontsize=10)
+    panel.spines[["top", "right"]].set_visible(False)

@@ -1,0 +1,15 @@
+"""The benchmark's cases. Each module here is one family, and defines `FAMILY`."""
+
+import importlib
+import pkgutil
+
+from warpfuse.bench.case import Family
+
+
+def names() -> list[str]:
+    return sorted(module.name for module in pkgutil.iter_modules(__path__))
+
+
+def load(name: str) -> Family:
+    family: Family = importlib.import_module(f"{__name__}.{name}").FAMILY
+    return family

@@ -1,0 +1,151 @@
+"""What the benchmark needs of each array framework: data on a device, and views of others' data."""
+
+import importlib
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+from warpfuse.bench.case import CUPY, DTYPES, NUMPY, TORCH, Shape
+
+SEED = 0
+
+
+class Framework(ABC):
+    name: ClassVar[str]
+
+    def __init__(self, device: str) -> None:
+        """Raises ImportError if the framework is not installed, or cannot reach the device."""
+        self.device = device
+        self.module: Any = importlib.import_module(self.name)
+        self.out_of_memory: type[Exception] = MemoryError
+
+    def supports(self, dtype: str) -> bool:
+        return dtype != "bf16"
+
+    @abstractmethod
+    def reseed(self) -> None:
+        """Restarts the random numbers, so that a case's data does not depend on earlier cases."""
+
+    @abstractmethod
+    def normal(self, shape: Shape, dtype: str) -> Any:
+        """Random values whose real and imaginary parts are each standard normal."""
+
+    @abstractmethod
+    def indices(self, length: int) -> Any:
+        """`length` random int64 indices into an array of that length."""
+
+    @abstractmethod
+    def adopt(self, array: Any) -> Any:
+        """A view of any framework's array."""
+
+    @abstractmethod
+    def is_integer(self, array: Any) -> bool: ...
+
+    @abstractmethod
+    def copy(self, array: Any, *, widen: bool = False) -> Any:
+        """A copy; with `widen`, floating-point values become float64 or complex128."""
+
+    def synchronize(self) -> None:  # noqa: B027 (a CPU has nothing to wait for)
+        """Waits for every stream of the device."""
+
+    def release_memory(self) -> None:  # noqa: B027
+        """Hands cached device memory back, so that another framework can have it."""
+
+
+class NumPy(Framework):
+    name = NUMPY
+
+    def reseed(self) -> None:
+        self._random = self.module.random.default_rng(SEED)
+
+    def normal(self, shape: Shape, dtype: str) -> Any:
+        kind = DTYPES[dtype]
+        drawn = "float64" if kind.real == "f64" else "float32"
+        if kind.real == dtype:
+            values = self._random.standard_normal(shape, dtype=drawn)
+            return values.astype(kind.full_name, copy=False)
+        interleaved = (*shape[:-1], 2 * shape[-1])
+        return self._random.standard_normal(interleaved, dtype=drawn).view(kind.full_name)
+
+    def indices(self, length: int) -> Any:
+        return self._random.integers(0, length, size=length, dtype=self.module.int64)
+
+    def adopt(self, array: Any) -> Any:
+        return self.module.asarray(array)
+
+    def is_integer(self, array: Any) -> bool:
+        return array.dtype.kind in "biu"
+
+    def copy(self, array: Any, *, widen: bool = False) -> Any:
+        if widen and not self.is_integer(array):
+            return array.astype("complex128" if array.dtype.kind == "c" else "float64")
+        return array.copy(order="K")
+
+
+class CuPy(NumPy):
+    name = CUPY
+
+    def __init__(self, device: str) -> None:
+        super().__init__(device)
+        if not self.module.cuda.is_available():
+            raise ImportError("CuPy sees no GPU")
+
+    def adopt(self, array: Any) -> Any:
+        return array if isinstance(array, self.module.ndarray) else self.module.from_dlpack(array)
+
+    def synchronize(self) -> None:
+        self.module.cuda.runtime.deviceSynchronize()
+
+    def release_memory(self) -> None:
+        self.module.get_default_memory_pool().free_all_blocks()
+
+
+class Torch(Framework):
+    name = TORCH
+
+    def __init__(self, device: str) -> None:
+        super().__init__(device)
+        if device == "cuda" and not self.module.cuda.is_available():
+            raise ImportError("PyTorch sees no GPU")
+        self.out_of_memory = self.module.OutOfMemoryError
+
+    def supports(self, dtype: str) -> bool:
+        return True
+
+    def reseed(self) -> None:
+        # Not the default generator, which a failed graph capture leaves unusable.
+        generator = self.module.Generator(self.device).manual_seed(SEED)
+        self._random = {"generator": generator, "device": self.device}
+
+    def normal(self, shape: Shape, dtype: str) -> Any:
+        torch, real = self.module, DTYPES[dtype].real
+        drawn = getattr(torch, DTYPES[real].full_name)
+        if real == dtype:
+            return torch.randn(shape, dtype=drawn, **self._random)
+        return torch.view_as_complex(torch.randn((*shape, 2), dtype=drawn, **self._random))
+
+    def indices(self, length: int) -> Any:
+        return self.module.randint(length, (length,), **self._random)
+
+    def adopt(self, array: Any) -> Any:
+        return array if isinstance(array, self.module.Tensor) else self.module.from_dlpack(array)
+
+    def is_integer(self, array: Any) -> bool:
+        return not (array.is_floating_point() or array.is_complex())
+
+    def copy(self, array: Any, *, widen: bool = False) -> Any:
+        if widen and not self.is_integer(array):
+            wide = self.module.complex128 if array.is_complex() else self.module.float64
+            return array.to(wide, copy=True)
+        return array.clone()
+
+    def synchronize(self) -> None:
+        if self.device == "cuda":
+            self.module.cuda.synchronize()
+
+    def release_memory(self) -> None:
+        if self.device == "cuda":
+            self.module.cuda.empty_cache()
+
+
+# The first that is installed makes the data and the references, and warpfuse is given its arrays.
+BY_DEVICE: dict[str, tuple[type[Framework], ...]] = {"cpu": (NumPy, Torch), "cuda": (Torch, CuPy)}

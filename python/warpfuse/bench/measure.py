@@ -1,0 +1,131 @@
+"""Measures one case: makes its data, checks every contender, and times those that are right."""
+
+import contextlib
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+
+from warpfuse.bench.case import TORCH, WARPFUSE, Case, Operands
+from warpfuse.bench.check import WrongResultError, check
+from warpfuse.bench.contender import Contender, contenders_for
+from warpfuse.bench.graph_timer import GRAPH_TIMERS
+from warpfuse.bench.host_timer import time_launches, time_on_cpu
+from warpfuse.bench.lineup import Lineup
+from warpfuse.bench.results import CaseResult, Machine, Problem, Timing
+
+MOST_INPUT_SETS = 64
+GPU_ROTATION_BYTES = 200_000_000
+CPU_ROTATION_BYTES = (2**27, 2**30)  # bounds on four times the last cache
+
+
+class CannotMeasureError(Exception):
+    """This machine cannot run the case at all; the message says why."""
+
+
+class Bench:
+    def __init__(self, lineup: Lineup, machine: Machine) -> None:
+        self._lineup = lineup
+        self._on_gpu = lineup.device == "cuda"
+        if self._on_gpu:
+            self._timers = {name: GRAPH_TIMERS[name](f) for name, f in lineup.frameworks.items()}
+            self._rotation_bytes = GPU_ROTATION_BYTES
+        else:
+            least, most = CPU_ROTATION_BYTES
+            self._rotation_bytes = min(max(4 * machine.last_cache_bytes, least), most)
+
+    def measure(self, case: Case, peers: Sequence[str], *, cached: bool = False) -> CaseResult:
+        """The time of a call for warpfuse and for each of `peers`' spellings."""
+        result = CaseResult(case.name, case.least_bytes)
+        with self._fresh_memory():
+            sets = self._operand_sets(case, 0 if cached else self._rotation_bytes)
+            contenders = self._right_contenders(case, peers, sets, result)
+            if not self._on_gpu:
+                result.timings += map(_timing, contenders, time_on_cpu(contenders))
+                return result
+            for contender in contenders:
+                self._lineup.release_memory()
+                with self._noting_problems(contender, result):
+                    seconds = self._timers[contender.framework.name].time(contender)
+                    result.timings.append(_timing(contender, seconds))
+                    if contender.library == WARPFUSE and contender.framework.name == TORCH:
+                        result.scratch_bytes = _scratch_bytes(contender)
+        return result
+
+    def measure_host_time(self, case: Case) -> CaseResult:
+        """The host's time in an eager call on PyTorch's GPU tensors."""
+        result = CaseResult(case.name, case.least_bytes)
+        contenders = self._right_contenders(case, [TORCH], self._operand_sets(case, 0), result)
+        result.timings += map(_timing, contenders, time_launches(contenders))
+        return result
+
+    @contextlib.contextmanager
+    def _fresh_memory(self) -> Iterator[None]:
+        self._lineup.release_memory()
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", module=rf"{TORCH}\b")  # the compiler's advice
+                yield
+        except self._lineup.primary.out_of_memory as error:
+            raise CannotMeasureError("not enough memory") from error
+
+    def _operand_sets(self, case: Case, rotation_bytes: int) -> list[Operands]:
+        """Enough input sets that a call finds none of its data in a cache."""
+        primary = self._lineup.primary
+        if not primary.supports(case.dtype):
+            raise CannotMeasureError(f"{primary.name} has no {case.dtype}")
+        primary.reseed()
+        first = case.make_operands(primary)
+        count = math.ceil(rotation_bytes / sum(operand.nbytes for operand in first))
+        sets = [
+            first,
+            *(case.make_operands(primary) for _ in range(1, min(count, MOST_INPUT_SETS))),
+        ]
+        primary.synchronize()
+        return sets
+
+    def _right_contenders(
+        self, case: Case, peers: Sequence[str], sets: list[Operands], result: CaseResult
+    ) -> list[Contender]:
+        """Those that agree with the reference. The others are noted in `result`."""
+        primary = self._lineup.primary
+        plainest = next(iter(case.spellings[primary.name].values()))
+        reference = plainest(primary.module, *(primary.copy(x, widen=True) for x in sets[0]))
+        right = []
+        for contender in contenders_for(case, self._lineup, peers, sets):
+            with self._noting_problems(contender, result):
+                first, *rest = contender.operand_sets[0]
+                if case.in_place:
+                    first = contender.framework.copy(first)
+                output = contender.call(first, *rest)
+                primary.synchronize()
+                check(primary, case, output, reference, peer=contender.library != WARPFUSE)
+                right.append(contender)
+        return right
+
+    @contextlib.contextmanager
+    def _noting_problems(self, contender: Contender, result: CaseResult) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # whatever a library raises, the others can still be measured
+            if contender.library == WARPFUSE and isinstance(
+                error, self._lineup.primary.out_of_memory
+            ):
+                raise
+            kind = "wrong result" if isinstance(error, WrongResultError) else type(error).__name__
+            first_line = str(error).strip().partition("\n")[0]
+            problem = Problem(contender.library, contender.spelling, f"{kind}: {first_line}")
+            result.problems.append(problem)
+
+
+def _timing(contender: Contender, seconds: float) -> Timing:
+    return Timing(contender.library, contender.spelling, seconds * 1e6)
+
+
+def _scratch_bytes(contender: Contender) -> int:
+    """The most that a call asks of PyTorch's allocator, beyond its outputs."""
+    cuda = contender.framework.module.cuda
+    cuda.reset_peak_memory_stats()
+    outputs = contender.call(*contender.operand_sets[0])
+    statistics = cuda.memory_stats()
+    del outputs
+    return int(statistics["requested_bytes.all.peak"] - statistics["requested_bytes.all.current"])

@@ -1,0 +1,86 @@
+"""Turns saved runs into a Markdown page with charts."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from warpfuse.bench import tables
+from warpfuse.bench.chart import NO_MATPLOTLIB, draw_chart
+from warpfuse.bench.results import Run, load, make_folder, write_text
+
+INTRODUCTION = """\
+# Performance
+
+`warpfuse bench --report RUN.json ...` writes this page from saved runs. Each run's command is
+given with its figures. Every case that was measured is listed, losses included.
+
+## Method
+
+- **Checks.** Before a contender is timed, its result is compared with a float64 reference.
+- **Peers** use their library's own operations, with no hand-written kernels. Where there are
+  several natural spellings, all are timed and the fastest counts. Every contender reads the same
+  random data, and allocates its result unless the operator works in place.
+- **Ratio** is the best peer's time divided by warpfuse's: above 1, warpfuse is faster.
+- **Floor** is the least bytes that a case must read and write, divided by the best read rate that
+  any library reached in the same run. **Of floor** is the floor divided by warpfuse's time. The
+  floor ignores launch time, arithmetic and random access, so not every case can reach it; one
+  whose data stays partly in a cache can pass it."""
+
+GPU_METHOD = """\
+- **On a GPU**, a time is the median device time of a call in a replayed CUDA graph of many calls,
+  rotating over up to 64 input sets (200 MB where that many reach it). **Scratch** is the most that
+  a warpfuse call asks of PyTorch's allocator beyond its outputs. **Host time** is the median over
+  interleaved batches of eager calls, with no waiting for the GPU inside a batch."""
+
+CPU_METHOD = """\
+- **On a CPU**, a time is the median wall time of a call from Python, over rounds in which the
+  contenders take turns with the same number of threads. One library's threads are left to go idle
+  before the next is timed. Cases in cache reuse one input set, and their floor uses the read rate
+  in cache; the others rotate over four times the last cache (between 128 MiB and 1 GiB)."""
+
+
+def write_report(sources: Sequence[Path], folder: Path) -> None:
+    runs = [load(source) for source in sources]
+    methods = dict.fromkeys(GPU_METHOD if run.machine.gpu else CPU_METHOD for run in runs)
+    blocks = ["\n".join([INTRODUCTION, *methods])]
+    make_folder(folder)
+    seen: Counter[str] = Counter()
+    for run in runs:
+        seen[run.stem] += 1
+        chart = f"{run.stem}.png" if seen[run.stem] == 1 else f"{run.stem}-{seen[run.stem]}.png"
+        blocks += [f"## {tables.title(run)}", _setting(run), *tables.remarks(run)]
+        if draw_chart(run, folder / chart):
+            blocks.append(f"![Each case's speed as a share of the floor's]({chart})")
+        else:
+            print(NO_MATPLOTLIB)
+        for table in tables.tables(run):
+            blocks += [f"### {table.title}", _markdown(table.rows), table.summary]
+    page = folder / "performance.md"
+    write_text(page, "\n\n".join(filter(None, blocks)) + "\n")
+    print(f"Wrote {page}")
+
+
+def _setting(run: Run) -> str:
+    machine, gpu = run.machine, run.machine.gpu
+    if gpu is None:
+        cache = (
+            f"{machine.last_cache_bytes / 2**20:g} MiB" if machine.last_cache_bytes else "unknown"
+        )
+        hardware = f"{machine.cpu}, last cache {cache}, {machine.simd_target} kernels"
+    else:
+        size = f"{gpu.multiprocessors} multiprocessors, {gpu.memory_bytes / 2**30:.0f} GiB"
+        hardware = f"{gpu.name}, {size}, {gpu.kernels} kernels; host {machine.cpu}"
+    facts = {
+        "Command": f"`{run.command}`, on {run.date}",
+        "Hardware": hardware,
+        "Software": ", ".join(f"{name} {version}" for name, version in run.versions.items()),
+        "Peers": ", ".join(run.peers) or "none",
+    }
+    return "\n".join(f"- {name}: {fact}" for name, fact in facts.items())
+
+
+def _markdown(rows: list[dict[str, str]]) -> str:
+    rule = ["---" if heading in tables.WORD_COLUMNS else "--:" for heading in rows[0]]
+    lines = [list(rows[0]), rule, *(list(row.values()) for row in rows)]
+    # An asterisk in a spelling multiplies; it does not emphasise.
+    return "\n".join(f"| {' | '.join(cells)} |".replace("*", r"\*") for cells in lines)

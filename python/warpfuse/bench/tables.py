@@ -1,0 +1,104 @@
+"""A run in words and table cells, the same for the terminal, the chart and the report."""
+
+import statistics
+from typing import NamedTuple
+
+from warpfuse.bench.results import SMALLEST_KERNEL, CaseResult, GroupResult, Run, Timing
+
+ABSENT = "-"
+TIMES = "\N{MULTIPLICATION SIGN}"
+WORD_COLUMNS = frozenset({"Case", "Which", "Ceiling", "Measured on"})  # the others hold numbers
+
+
+class Table(NamedTuple):
+    title: str
+    rows: list[dict[str, str]]  # each maps column headings to cells
+    summary: str = ""
+
+
+def title(run: Run) -> str:
+    gpu = run.machine.gpu
+    threads = f"{run.machine.threads} thread{'s' * (run.machine.threads != 1)}"
+    return f"{run.family.capitalize()} on {gpu.name if gpu else f'{run.machine.cpu}, {threads}'}"
+
+
+def tables(run: Run) -> list[Table]:
+    found = [_ceiling_table(run), *map(_group_table, run.groups)]
+    if run.host_time is not None:
+        found.append(_host_table(run.host_time))
+    return [table for table in found if table.rows]
+
+
+def remarks(run: Run) -> list[str]:
+    """Everything that qualifies the figures."""
+    unfinished = [] if run.complete else ["This run did not finish."]
+    return [*unfinished, *run.notes, *(f"FAILED: {failure}" for failure in run.failures)]
+
+
+def group_summary(group: GroupResult) -> str:
+    ratios = {case.name: case.ratio for case in group.cases if case.ratio is not None}
+    if not ratios:
+        return "No case was compared with a peer."
+    worst = min(ratios, key=ratios.__getitem__)
+    return (
+        f"Geometric mean {ratio_text(statistics.geometric_mean(ratios.values()))} the best peer's "
+        f"speed over {len(ratios)} case{'s' * (len(ratios) != 1)}; "
+        f"worst {ratio_text(ratios[worst])} ({worst})."
+    )
+
+
+def ratio_text(ratio: float | None) -> str:
+    return ABSENT if ratio is None else f"{ratio:.2f}{TIMES}"
+
+
+def case_row(case: CaseResult) -> dict[str, str]:
+    percent = case.percent_of_floor_speed(case.ours)
+    return {
+        "Case": case.name,
+        "warpfuse µs": _microseconds(case.ours) if case.ours else "FAILED",
+        "Floor µs": f"{case.floor_microseconds:.1f}" if case.floor_microseconds else ABSENT,
+        "Of floor": ABSENT if percent is None else f"{percent:.0f}%",
+        "Best peer µs": _microseconds(case.best_peer),
+        "Which": _who(case.best_peer),
+        "Ratio": ratio_text(case.ratio),
+    }
+
+
+def _microseconds(timing: Timing | None) -> str:
+    return ABSENT if timing is None else f"{timing.microseconds:.1f}"
+
+
+def _who(timing: Timing | None) -> str:
+    return ABSENT if timing is None else f"{timing.library}: {timing.spelling}"
+
+
+def _group_table(group: GroupResult) -> Table:
+    rows = [case_row(case) for case in group.cases]
+    if any(case.scratch_bytes is not None for case in group.cases):
+        for row, case in zip(rows, group.cases, strict=True):
+            row["Scratch B"] = ABSENT if case.scratch_bytes is None else f"{case.scratch_bytes:,}"
+    return Table(group.name.capitalize(), rows, group_summary(group))
+
+
+def _ceiling_table(run: Run) -> Table:
+    rows = []
+    for ceiling in run.ceilings:
+        value = f"{ceiling.bytes_per_microsecond / 1e3:,.1f} GB/s"
+        if ceiling.name == SMALLEST_KERNEL:
+            value = f"{ceiling.best.microseconds:.2f} µs"
+        cells = {"Value": value, "Measured on": ceiling.case, "Which": _who(ceiling.best)}
+        rows.append({"Ceiling": ceiling.name, **cells})
+    return Table("Ceilings", rows)
+
+
+def _host_table(case: CaseResult) -> Table:
+    rows = [
+        {"Case": case.name, "Which": _who(timing), "Host µs": f"{timing.microseconds:.2f}"}
+        for timing in case.timings
+    ]
+    summary = ""
+    if case.ratio is not None:
+        summary = (
+            f"warpfuse takes {ratio_text(1 / case.ratio)} the time of PyTorch's faster spelling."
+        )
+    return Table("Host time of an eager call", rows, summary)
