@@ -1,0 +1,58 @@
+// SIMD kernels see only dense blocks of the type they compute in. An array that is already so is
+// used where it lies; any other layout, dtype or lazy sign passes through a buffer in the L1 cache.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "core/operand.hpp"
+#include "cpu/per_type.hpp"
+
+namespace warpfuse::cpu {
+
+template <class T>
+inline constexpr int kBlockLength = 8192 / sizeof(T);
+
+template <class T>
+struct Conversions {
+  void (*read)(const Operand& from, std::int64_t offset, std::int64_t stride, int count, T* to);
+  void (*write)(const T* from, int count, const Operand& to, std::int64_t offset,
+                std::int64_t stride);
+};
+
+const PerType<Conversions>& conversions();
+
+/// Blocks of one operand, whose elements lie `stride` apart.
+template <class T>
+class Block {
+ public:
+  Block(const Operand& operand, std::int64_t stride)
+      : operand_(operand),
+        stride_(stride),
+        direct_(operand.dtype == kDTypeOf<T> && stride == 1 && !operand.conjugate &&
+                !operand.negated) {}
+
+  /// Null for an absent operand.
+  const T* read(std::int64_t offset, int count) {
+    if (operand_.data == nullptr) return nullptr;
+    if (direct_) return operand_.as<T>() + offset;
+    std::get<Conversions<T>>(conversions()).read(operand_, offset, stride_, count, buffer_.data());
+    return buffer_.data();
+  }
+
+  /// `fill(T*)` produces the values.
+  template <class Fill>
+  void write(std::int64_t offset, int count, Fill&& fill) {
+    if (direct_) return fill(operand_.as<T>() + offset);
+    fill(buffer_.data());
+    std::get<Conversions<T>>(conversions()).write(buffer_.data(), count, operand_, offset, stride_);
+  }
+
+ private:
+  Operand operand_;
+  std::int64_t stride_;
+  bool direct_;
+  alignas(64) std::array<T, kBlockLength<T>> buffer_;
+};
+
+}  // namespace warpfuse::cpu

@@ -1,0 +1,17 @@
+// The one place that knows every family.
+#include "vector/operators.hpp"
+#include "core/message.hpp"
+#include "core/operator.hpp"
+
+namespace warpfuse {
+
+const Operator& find_operator(std::string_view name) {
+  for (const std::span<const Operator> family : {vector::operators()}) {
+    for (const Operator& candidate : family) {
+      if (candidate.name == name) return candidate;
+    }
+  }
+  throw ValueError(message("warpfuse has no operator named '", name, "'"));
+}
+
+}  // namespace warpfuse

@@ -1,0 +1,153 @@
+// Sums, products and norms of dense blocks. Integers take the scalar loops, which the compiler
+// vectorises as far as the target allows.
+#include "vector/cpu/kernels.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "vector/cpu/arithmetic_kernels.cpp"
+#include <hwy/foreach_target.h>
+
+#include "cpu/simd-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace warpfuse::cpu::HWY_NAMESPACE {
+
+enum class Form : std::uint8_t { plain, product, quotient };
+
+template <class T, Form kForm>
+struct Term {
+  Terms<T> terms;
+
+  [[nodiscard]] HWY_INLINE T scalar(int i) const {
+    if constexpr (kForm == Form::plain) {
+      return terms.x[i];
+    } else {
+      const T product = (terms.conjugate_x ? conjugate(terms.x[i]) : terms.x[i]) * terms.y[i];
+      if constexpr (kForm == Form::quotient) return product / terms.w[i];
+      return product;
+    }
+  }
+
+  HWY_INLINE auto operator()(int i) const {
+    using S = Simd<T>;
+    if constexpr (kForm == Form::plain) {
+      return S::load(terms.x + i);
+    } else {
+      const auto product = S::multiply(S::load(terms.x + i), S::load(terms.y + i),
+                                       S::cross_signs(terms.conjugate_x));
+      if constexpr (kForm == Form::quotient) return hn::Div(product, S::load_reals(terms.w + i));
+      return product;
+    }
+  }
+};
+
+template <class T, class F>
+HWY_INLINE auto with_term(const Terms<T>& terms, const F& f) {
+  if (terms.y == nullptr) return f(Term<T, Form::plain>{terms});
+  if constexpr (!std::is_integral_v<T>) {
+    if (terms.w != nullptr) return f(Term<T, Form::quotient>{terms});
+  }
+  return f(Term<T, Form::product>{terms});
+}
+
+/// Adds the vectors that start at 0, kWidth, ... below `count`: 16 at a time as a tree, and the
+/// trees' sums with compensation.
+template <class T, class VectorAt>
+HWY_INLINE auto sum_vectors(const VectorAt& vector_at, int count) {
+  using S = Simd<T>;
+  auto sum = S::zero();
+  auto error = S::zero();
+  int i = 0;
+  for (; i + 16 * S::kWidth <= count; i += 16 * S::kWidth) {
+    const auto term = tree_sum<16>(vector_at, i, S::kWidth);
+    const auto rounded = sum + term;
+    const auto term_kept = rounded - sum;
+    error = error + ((sum - (rounded - term_kept)) + (term - term_kept));
+    sum = rounded;
+  }
+  auto rest = hn::IfThenZeroElse(hn::IsNaN(error), error);  // NaN only once the sum is not finite
+  for (; i + 4 * S::kWidth <= count; i += 4 * S::kWidth)
+    rest = rest + tree_sum<4>(vector_at, i, S::kWidth);
+  for (; i < count; i += S::kWidth) rest = rest + vector_at(i);
+  return sum + rest;
+}
+
+template <class T>
+T sum(const Terms<T>& terms, int count) {
+  return with_term(terms, [count](const auto term) {
+    T total{};
+    if constexpr (std::is_integral_v<T>) {
+      for (int i = 0; i < count; ++i) total += term.scalar(i);
+      return total;
+    } else {
+      const int whole = count - count % Simd<T>::kWidth;
+      for (int i = whole; i < count; ++i) total = total + term.scalar(i);
+      return total + Simd<T>::total(sum_vectors<T>(term, whole));
+    }
+  });
+}
+
+template <class T>
+void add(const T* base, const Terms<T>& terms, int count, T* out) {
+  with_term(terms, [=](const auto term) {
+    int i = 0;
+    if constexpr (!std::is_integral_v<T>) {
+      using S = Simd<T>;
+      for (; i + S::kWidth <= count; i += S::kWidth) {
+        S::store(base == nullptr ? term(i) : S::load(base + i) + term(i), out + i);
+      }
+    }
+    for (; i < count; ++i) out[i] = base == nullptr ? term.scalar(i) : base[i] + term.scalar(i);
+  });
+}
+
+template <class T>
+void add_scaled(const T* x, const T* y, T factor, int count, T* out) {
+  int i = 0;
+  if constexpr (!std::is_integral_v<T>) {
+    using S = Simd<T>;
+    const auto factors = S::splat(factor);
+    for (; i + S::kWidth <= count; i += S::kWidth) {
+      S::store(S::load(x + i) + S::multiply(factors, S::load(y + i), S::cross_signs(false)),
+               out + i);
+    }
+  }
+  for (; i < count; ++i) out[i] = x[i] + factor * y[i];
+}
+
+template <class T>
+void squared_norm(const T* x, int count, Real<T>* out) {
+  int i = 0;
+  if constexpr (kIsComplex<T>) {
+    using S = Simd<T>;
+    for (; i + S::kLanes <= count; i += S::kLanes) {
+      const auto low = S::load(x + i);
+      const auto high = S::load(x + i + S::kWidth);
+      const auto re = hn::ConcatEven(S::kTag, high, low);
+      const auto im = hn::ConcatOdd(S::kTag, high, low);
+      hn::StoreU(hn::MulAdd(re, re, im * im), S::kTag, out + i);
+    }
+  }
+  for (; i < count; ++i) out[i] = squared_magnitude(x[i]);
+}
+
+PerType<ArithmeticKernels> arithmetic_table() {
+  return make_table<ArithmeticKernels>([]<class T>(Tag<T>) {
+    return ArithmeticKernels<T>{sum<T>, add<T>, add_scaled<T>, squared_norm<T>};
+  });
+}
+
+}  // namespace warpfuse::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace warpfuse::cpu {
+
+HWY_EXPORT(arithmetic_table);
+
+const PerType<ArithmeticKernels>& arithmetic_kernels() {
+  static const PerType<ArithmeticKernels> table = HWY_DYNAMIC_DISPATCH(arithmetic_table)();
+  return table;
+}
+
+}  // namespace warpfuse::cpu
+#endif

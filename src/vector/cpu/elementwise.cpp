@@ -1,0 +1,91 @@
+#include <algorithm>
+
+#include "cpu/parallel.hpp"
+#include "cpu/runs.hpp"
+#include "vector/backends.hpp"
+#include "vector/cpu/folders.hpp"
+
+namespace warpfuse::cpu {
+namespace {
+
+using vector::Elementwise;
+using enum Elementwise::Slot;
+
+/// One task's share of an elementwise problem.
+template <class T>
+class Mapper {
+ public:
+  static constexpr std::int64_t kTask = kTaskBytes / sizeof(T);
+
+  Mapper(const Elementwise& problem, const Runs& runs, std::int64_t task)
+      : problem_(problem), runs_(runs), strides_(runs.strides()), begin_(task * kTask) {}
+
+  void run() const {
+    switch (problem_.kind) {
+      case Elementwise::Kind::copy:
+      case Elementwise::Kind::product:
+        return write_terms();
+      case Elementwise::Kind::squared_norm:
+        return write_norms();
+      case Elementwise::Kind::multiply_add:
+        return add_products();
+    }
+  }
+
+ private:
+  /// `compute(offsets, count, Result*)` fills each block of the output.
+  template <class Result, class Compute>
+  void produce(Compute&& compute) const {
+    Block<Result> out(problem_.out, strides_[kOut]);
+    runs_.for_each(begin_, begin_ + kTask, kBlockLength<T>, [&](const Offsets& at, int count) {
+      out.write(at[kOut], count, [&](Result* results) { compute(at, count, results); });
+    });
+  }
+
+  void write_terms() const {
+    TermBlocks<T> terms(problem_.x, strides_[kX], problem_.y, strides_[kY]);
+    produce<T>([&](const Offsets& at, int count, T* out) {
+      kernels_.add(nullptr, terms.read(at[kX], at[kY], count), count, out);
+    });
+  }
+
+  void write_norms() const {
+    Block<T> x(problem_.x, strides_[kX]);
+    produce<Real<T>>([&](const Offsets& at, int count, Real<T>* out) {
+      kernels_.squared_norm(x.read(at[kX], count), count, out);
+    });
+  }
+
+  void add_products() const {
+    Block<T> x(problem_.x, strides_[kX]);
+    Block<T> y(problem_.y, strides_[kY]);
+    Block<T> factors(problem_.factor, strides_[kFactor]);
+    produce<T>([&](const Offsets& at, int count, T* out) {
+      const T* base = x.read(at[kX], count);
+      const T* scaled = y.read(at[kY], count);
+      if (strides_[kFactor] != 0)
+        return kernels_.add(base, {factors.read(at[kFactor], count), scaled}, count, out);
+      const T* factor = factors.read(at[kFactor], 1);
+      kernels_.add_scaled(
+          base, scaled, factor != nullptr ? *factor : scalar_as<T>(problem_.constant), count, out);
+    });
+  }
+
+  const Elementwise& problem_;
+  const Runs& runs_;
+  const Offsets& strides_;
+  std::int64_t begin_;
+  const ArithmeticKernels<T>& kernels_ = std::get<ArithmeticKernels<T>>(arithmetic_kernels());
+};
+
+}  // namespace
+
+void solve(const Context& /*context*/, const Elementwise& problem) {
+  const Runs runs(with_long_runs(problem.loop));
+  visit_computed(problem.compute, [&]<class T>(Tag<T>) {
+    parallel_for(ceil_div(runs.positions(), Mapper<T>::kTask),
+                 [&](std::int64_t task) { Mapper<T>(problem, runs, task).run(); });
+  });
+}
+
+}  // namespace warpfuse::cpu

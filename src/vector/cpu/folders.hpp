@@ -1,0 +1,118 @@
+// What the reduction engine does with a block: the part that differs between sums and peaks.
+//
+// A folder serves one task. `along` folds a block into one row's state. `across` folds it into as
+// many states as it has elements, and `settle` completes those after the last block.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "cpu/block.hpp"
+#include "vector/cpu/kernels.hpp"
+#include "vector/problems.hpp"
+
+namespace warpfuse::cpu {
+
+/// The blocks of a product's or a plain sum's operands. Kernels conjugate a product's x for free.
+template <class T>
+class TermBlocks {
+ public:
+  TermBlocks(const Operand& x, std::int64_t x_stride, const Operand& y, std::int64_t y_stride)
+      : conjugate_x_(x.conjugate && y.data != nullptr),
+        x_(conjugate_x_ ? x.conjugated() : x, x_stride),
+        y_(y, y_stride) {}
+
+  Terms<T> read(std::int64_t x_offset, std::int64_t y_offset, int count) {
+    return {x_.read(x_offset, count), y_.read(y_offset, count), nullptr, conjugate_x_};
+  }
+
+ private:
+  bool conjugate_x_;
+  Block<T> x_;
+  Block<T> y_;
+};
+
+/// Weight is T only if the weights are complex.
+template <class T, class Weight = Real<T>>
+class SumFolder {
+  using Reduction = vector::Reduction;
+
+ public:
+  using Value = T;
+  using State = Accumulator<T>;
+
+  SumFolder(const Reduction& problem, const Offsets& strides)
+      : blocks_(problem.x, strides[Reduction::kX], problem.y, strides[Reduction::kY]),
+        w_(problem.w, strides[Reduction::kW]) {}
+
+  void along(const Offsets& at, int count, State& state) {
+    state.add(kernels_.sum(read(at, count), count));
+  }
+
+  void across(const Offsets& at, int count, State* states) {
+    kernels_.add(pending_ == 0 ? nullptr : partial_.data(), read(at, count), count,
+                 partial_.data());
+    if (++pending_ == kPendingLimit) settle(count, states);
+  }
+
+  void settle(int count, State* states) {
+    if (pending_ > 0)
+      std::get<ScanKernels<T>>(scan_kernels()).across(partial_.data(), count, states, nullptr);
+    pending_ = 0;
+  }
+
+ private:
+  /// How many blocks are added in T's own precision before they join the wide states.
+  static constexpr int kPendingLimit = 8;
+
+  Terms<T> read(const Offsets& at, int count) {
+    Terms<T> terms = blocks_.read(at[Reduction::kX], at[Reduction::kY], count);
+    const Weight* w = w_.read(at[Reduction::kW], count);
+    if constexpr (kIsComplex<Weight>) {
+      kernels_.add(nullptr, terms, count, quotients_.data());
+      for (int i = 0; i < count; ++i) quotients_[i] = quotients_[i] / w[i];
+      return {quotients_.data()};
+    } else {
+      terms.w = w;
+      return terms;
+    }
+  }
+
+  const ArithmeticKernels<T>& kernels_ = std::get<ArithmeticKernels<T>>(arithmetic_kernels());
+  TermBlocks<T> blocks_;
+  Block<Weight> w_;
+  int pending_ = 0;
+  alignas(64) std::array<T, kBlockLength<T>> partial_;
+  std::array<T, kIsComplex<Weight> ? kBlockLength<T> : 0> quotients_;
+};
+
+template <class Order>
+class PeakFolder {
+  using Reduction = vector::Reduction;
+
+ public:
+  using Value = typename Order::Value;
+  using State = vector::Peak<Order>;
+
+  PeakFolder(const Reduction& problem, const Offsets& strides)
+      : x_(problem.x, strides[Reduction::kX]), index_step_(strides[Reduction::kIndex]) {}
+
+  void along(const Offsets& at, int count, State& state) {
+    kernels_.along(x_.read(at[Reduction::kX], count), count, at[Reduction::kIndex], index_step_,
+                   state);
+  }
+
+  void across(const Offsets& at, int count, State* states) {
+    kernels_.across(x_.read(at[Reduction::kX], count), count, at[Reduction::kIndex], states);
+  }
+
+  void settle(int /*count*/, State* /*states*/) {}
+
+ private:
+  const OrderKernels<Order>& kernels_ =
+      std::get<OrderKernels<Order>>(std::get<PeakKernels<Value>>(peak_kernels()));
+  Block<Value> x_;
+  std::int64_t index_step_;
+};
+
+}  // namespace warpfuse::cpu

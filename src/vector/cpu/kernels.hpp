@@ -1,0 +1,58 @@
+// The SIMD kernels of the Vector family. Each works on dense blocks of at most kBlockLength.
+#pragma once
+
+#include <cstdint>
+
+#include "core/accumulator.hpp"
+#include "cpu/per_type.hpp"
+#include "vector/peak.hpp"
+
+namespace warpfuse::cpu {
+
+/// x, or x·y, or x·y / w, as far as the pointers are not null.
+template <class T>
+struct Terms {
+  const T* x;
+  const T* y = nullptr;
+  const Real<T>* w = nullptr;
+  bool conjugate_x = false;  ///< only in a product
+};
+
+template <class T>
+struct ArithmeticKernels {
+  T (*sum)(const Terms<T>& terms, int count);
+  /// out = base + terms, or just the terms if `base` is null. `out` may be any of the inputs.
+  void (*add)(const T* base, const Terms<T>& terms, int count, T* out);
+  /// out = x + factor·y
+  void (*add_scaled)(const T* x, const T* y, T factor, int count, T* out);
+  void (*squared_norm)(const T* x, int count, Real<T>* out);
+};
+
+template <class T>
+struct ScanKernels {
+  /// Continues one running sum through the block.
+  void (*along)(const T* x, int count, Accumulator<T>& carry, T* out);
+  /// Adds each element to a running sum of its own. `out` may be null.
+  void (*across)(const T* x, int count, Accumulator<T>* carries, T* out);
+};
+
+template <class Order>
+struct OrderKernels {
+  using T = typename Order::Value;
+
+  /// Element i has index first + i·step.
+  void (*along)(const T* x, int count, std::int64_t first, std::int64_t step,
+                vector::Peak<Order>& peak);
+  /// Each element, all with the same index, challenges a peak of its own.
+  void (*across)(const T* x, int count, std::int64_t index, vector::Peak<Order>* peaks);
+};
+
+template <class T>
+using PeakKernels = std::tuple<OrderKernels<vector::Smallest<T>>, OrderKernels<vector::Largest<T>>,
+                               OrderKernels<vector::LargestMagnitude<T>>>;
+
+const PerType<ArithmeticKernels>& arithmetic_kernels();
+const PerType<ScanKernels>& scan_kernels();
+const PerType<PeakKernels>& peak_kernels();
+
+}  // namespace warpfuse::cpu

@@ -1,0 +1,133 @@
+// The CPU's scans. The route depends on the shape alone, so the thread count never changes the
+// bits.
+#include <algorithm>
+#include <array>
+
+#include "cpu/block.hpp"
+#include "cpu/parallel.hpp"
+#include "cpu/runs.hpp"
+#include "vector/backends.hpp"
+#include "vector/cpu/kernels.hpp"
+#include "warpfuse/runtime.hpp"
+
+namespace warpfuse::cpu {
+namespace {
+
+using vector::Scan;
+
+template <class T>
+class Scanner {
+  static constexpr int kBlock = kBlockLength<T>;
+  static constexpr std::int64_t kTask = kTaskBytes / sizeof(T);
+  /// With fewer rows than this, threads share each row.
+  static constexpr std::int64_t kManyRows = 32;
+  /// Fits a core's L2 cache.
+  static constexpr std::int64_t kChunk = 2 * kTask;
+  static constexpr int kMostChunksAtOnce = 256;
+
+ public:
+  explicit Scanner(const Scan& problem)
+      : problem_(problem), axis_(problem.axis), rows_(problem.rows) {}
+
+  void run() const {
+    const std::int64_t neighbours = problem_.rows[0].size;
+    if (axis_.size < kShortRun ? neighbours > axis_.size
+                               : problem_.along_columns() && neighbours >= kShortRun) {
+      scan_across_rows();
+    } else if (rows_.positions() >= kManyRows || axis_.size <= kChunk) {
+      scan_whole_rows();
+    } else {
+      rows_.for_each(0, rows_.positions(), 1,
+                     [&](const Offsets& row, int /*one*/) { share_row(row); });
+    }
+  }
+
+ private:
+  /// Calls `f(offsets, count)` for the blocks of a row's positions [begin, end).
+  template <class F>
+  void for_each_block(const Offsets& row, std::int64_t begin, std::int64_t end, F&& f) const {
+    end = std::min(end, axis_.size);
+    for (; begin < end; begin += kBlock) {
+      f(advanced(row, axis_.strides, begin),
+        static_cast<int>(std::min<std::int64_t>(kBlock, end - begin)));
+    }
+  }
+
+  void scan_range(const Offsets& row, std::int64_t begin, std::int64_t end,
+                  Accumulator<T> carry) const {
+    Block<T> x(problem_.x, axis_.strides[Scan::kX]);
+    Block<T> out(problem_.out, axis_.strides[Scan::kOut]);
+    for_each_block(row, begin, end, [&](const Offsets& at, int count) {
+      out.write(at[Scan::kOut], count,
+                [&](T* sums) { kernels_.along(x.read(at[Scan::kX], count), count, carry, sums); });
+    });
+  }
+
+  [[nodiscard]] Accumulator<T> sum_range(const Offsets& row, std::int64_t begin,
+                                         std::int64_t end) const {
+    const auto sum = std::get<ArithmeticKernels<T>>(arithmetic_kernels()).sum;
+    Block<T> x(problem_.x, axis_.strides[Scan::kX]);
+    Accumulator<T> total{};
+    for_each_block(row, begin, end, [&](const Offsets& at, int count) {
+      total.add(sum({x.read(at[Scan::kX], count)}, count));
+    });
+    return total;
+  }
+
+  void scan_whole_rows() const {
+    const std::int64_t rows_per_task = ceil_div(kTask, axis_.size);
+    parallel_for(ceil_div(rows_.positions(), rows_per_task), [&](std::int64_t task) {
+      rows_.for_each(task * rows_per_task, (task + 1) * rows_per_task, 1,
+                     [&](const Offsets& row, int /*one*/) { scan_range(row, 0, axis_.size, {}); });
+    });
+  }
+
+  /// Each thread sums a chunk, learns its carry, then scans the chunk while it is still in cache.
+  void share_row(const Offsets& row) const {
+    const std::int64_t chunks = ceil_div(axis_.size, kChunk);
+    const int at_once = std::min(get_num_threads(), kMostChunksAtOnce);
+    std::array<Accumulator<T>, kMostChunksAtOnce + 1> carries;
+    carries[0] = {};
+    for (std::int64_t first = 0; first < chunks; first += at_once) {
+      const std::int64_t count = std::min<std::int64_t>(at_once, chunks - first);
+      const auto start = [first](std::int64_t chunk) { return (first + chunk) * kChunk; };
+      parallel_for(
+          count, [&](std::int64_t i) { carries[i + 1] = sum_range(row, start(i), start(i + 1)); });
+      for (int i = 0; i < count; ++i) carries[i + 1].merge(carries[i]);
+      parallel_for(count,
+                   [&](std::int64_t i) { scan_range(row, start(i), start(i + 1), carries[i]); });
+      carries[0] = carries[count];
+    }
+  }
+
+  void scan_across_rows() const {
+    const std::int64_t rows_per_task = round_up(ceil_div(kTask, axis_.size), kBlock / 4);
+    parallel_for(ceil_div(rows_.positions(), rows_per_task), [&](std::int64_t task) {
+      Block<T> x(problem_.x, rows_.strides()[Scan::kX]);
+      Block<T> out(problem_.out, rows_.strides()[Scan::kOut]);
+      std::array<Accumulator<T>, kBlock> carries;
+      rows_.for_each(
+          task * rows_per_task, (task + 1) * rows_per_task, kBlock, [&](Offsets at, int count) {
+            std::fill_n(carries.begin(), count, Accumulator<T>{});
+            for (std::int64_t i = 0; i < axis_.size; ++i, at = advanced(at, axis_.strides)) {
+              out.write(at[Scan::kOut], count, [&](T* sums) {
+                kernels_.across(x.read(at[Scan::kX], count), count, carries.data(), sums);
+              });
+            }
+          });
+    });
+  }
+
+  const Scan& problem_;
+  Dim axis_;
+  Runs rows_;
+  const ScanKernels<T>& kernels_ = std::get<ScanKernels<T>>(scan_kernels());
+};
+
+}  // namespace
+
+void solve(const Context& /*context*/, const Scan& problem) {
+  visit_summed(problem.compute, [&]<class T>(Tag<T>) { Scanner<T>(problem).run(); });
+}
+
+}  // namespace warpfuse::cpu

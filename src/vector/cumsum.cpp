@@ -1,0 +1,51 @@
+#include "core/checks.hpp"
+#include "vector/backends.hpp"
+#include "vector/flatten.hpp"
+#include "vector/sum_dtypes.hpp"
+#include "warpfuse/vector.hpp"
+
+namespace warpfuse {
+namespace {
+
+using vector::Scan;
+
+constexpr Checks kChecks("cumsum");
+
+bool flattens(const View& x, const ScanOptions& options) { return !options.axis || x.rank() == 0; }
+
+void scan(const Context& context, const View& x, const View& out, int axis, DType compute) {
+  Loop rows = make_loop(x.shape, {&x, &out});
+  Dim& scanned = rows[x.rank() - 1 - axis];
+  const Dim along = scanned;
+  scanned.size = 1;
+  vector::dispatch(context, Scan{compute, operand(x), operand(out),
+                                 folded_in_memory_order(rows, Scan::kOperands), along});
+}
+
+}  // namespace
+
+Description describe::cumsum(const View& x, const ScanOptions& options) {
+  const DType result =
+      vector::sum_result_dtype(kChecks, kChecks.arithmetic({{"x", &x}}), options.dtype);
+  if (options.axis) static_cast<void>(kChecks.axis(*options.axis, x.rank()));
+  return {{{"out", result, flattens(x, options) ? Shape{x.size()} : x.shape}},
+          static_cast<std::size_t>(vector::scan_scratch_limit(x.size(), x.dtype))};
+}
+
+void cumsum(const Context& context, const View& x, const View& out, const ScanOptions& options) {
+  const Description description = describe::cumsum(x, options);
+  kChecks.arrays(context, {{"x", &x}}, description, {&out}, InPlace::allowed);
+  const DType compute = vector::sum_compute_dtype(x.dtype, description.results[0].dtype);
+
+  if (!flattens(x, options)) {
+    scan(context, x, out, kChecks.axis(*options.axis, x.rank()), compute);
+  } else if (const std::optional<View> flat = vector::flat_view(x)) {
+    scan(context, *flat, out, 0, compute);
+  } else {
+    // Lining x up inside `out` costs a second pass but no memory.
+    vector::copy_flat(context, x, out, compute);
+    scan(context, out, out, 0, compute);
+  }
+}
+
+}  // namespace warpfuse
