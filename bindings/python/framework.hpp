@@ -1,0 +1,67 @@
+// How the module reads, makes and schedules the arrays of one Python framework.
+#pragma once
+
+#include <dlpack/dlpack.h>
+#include <nanobind/nanobind.h>
+
+#include <array>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "core/checks.hpp"
+#include "warpfuse/view.hpp"
+
+namespace warpfuse::python {
+
+namespace nb = nanobind;
+
+/// Which argument of which operator, for error messages.
+struct Argument {
+  const Checks& checks;
+  std::string_view name;
+};
+
+class Framework {
+ public:
+  /// Takes the hooks of an adapter: see EagerAdapter in adapters/eager.py.
+  explicit Framework(nb::handle adapter);
+
+  /// Nullopt if a View cannot address the array: it is misaligned, byte-swapped, or has strides
+  /// that are not whole elements. The adapter then works on a copy.
+  [[nodiscard]] std::optional<View> view(nb::handle array, const Argument& argument) const;
+
+  /// An uninitialised row-major array on the device of `like`.
+  [[nodiscard]] nb::object empty(nb::handle like, DType dtype, const Shape& shape) const;
+
+  [[nodiscard]] void* current_stream(Device device) const;
+
+ private:
+  [[nodiscard]] View from_dlpack(nb::handle array, const Argument& argument) const;
+  [[nodiscard]] std::optional<View> from_layout(nb::handle array, const Argument& argument) const;
+  [[nodiscard]] std::optional<View> from_array_struct(nb::handle array,
+                                                      const Argument& argument) const;
+  [[nodiscard]] DType dtype_of(nb::handle array, const Argument& argument) const;
+
+  std::string name_;
+  nb::object array_types_;
+  nb::object empty_;
+  nb::object stream_;
+  nb::object layout_;
+  bool lazy_signs_;
+  const DLPackExchangeAPI* exchange_ = nullptr;
+  std::array<nb::object, kDTypes.size()> dtypes_;
+  nb::dict dtype_numbers_;
+  // Interned, since they are looked up on every call.
+  nb::object dtype_name_ = nb::steal(PyUnicode_InternFromString("dtype"));
+  nb::object array_struct_name_ = nb::steal(PyUnicode_InternFromString("__array_struct__"));
+  nb::object is_conj_name_ = nb::steal(PyUnicode_InternFromString("is_conj"));
+  nb::object is_neg_name_ = nb::steal(PyUnicode_InternFromString("is_neg"));
+};
+
+std::string type_name_of(nb::handle object);
+nb::tuple to_tuple(const Shape& shape);
+/// Refuses more than kMaxRank entries.
+Shape to_shape(nb::handle sequence, const Argument& argument);
+
+}  // namespace warpfuse::python

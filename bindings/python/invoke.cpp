@@ -1,0 +1,121 @@
+#include "python/invoke.hpp"
+
+#include <nanobind/stl/string_view.h>
+
+#include <vector>
+
+#include "python/options.hpp"
+
+namespace warpfuse::python {
+namespace {
+
+/// Makes arrays on the device of a call's first input. As an Allocator it keeps the scratch arrays
+/// until the call returns; the framework then recycles them in stream order, like its own.
+class ArrayMaker final : public Allocator {
+ public:
+  ArrayMaker(const Framework& framework, nb::handle like, const Checks& checks)
+      : framework_(framework), like_(like), checks_(checks) {}
+
+  std::pair<nb::object, View> make(const ResultSpec& spec) const {
+    nb::object array = framework_.empty(like_, spec.dtype, spec.shape);
+    const View view = framework_.view(array, {checks_, spec.name}).value();
+    return {std::move(array), view};
+  }
+
+  void* allocate(std::size_t bytes) override {
+    const nb::gil_scoped_acquire gil;
+    auto [array, view] = make({"scratch", DType::u8, {static_cast<std::int64_t>(bytes)}});
+    scratch_.push_back(std::move(array));
+    return view.data;
+  }
+
+  void release(void* /*memory*/) noexcept override {}
+
+ private:
+  const Framework& framework_;
+  nb::handle like_;
+  const Checks& checks_;
+  std::vector<nb::object> scratch_;
+};
+
+bool is_absent(nb::handle input, const InputSpec& spec) {
+  return input.is_none() && spec.role == InputSpec::Role::optional;
+}
+
+Call call_with_options(const Operator& op, const nb::tuple& inputs, const nb::tuple& options,
+                       const Checks& checks) {
+  if (inputs.size() != op.inputs.size() || options.size() != op.options.size()) {
+    checks.fail<TypeError>("expected ", op.inputs.size(), " inputs and ", op.options.size(),
+                           " options");
+  }
+  Call call;
+  for (std::size_t i = 0; i < op.options.size(); ++i) {
+    call.options.push_back(
+        parse_option(options[i], op.options[i].type, {checks, op.options[i].name}));
+  }
+  return call;
+}
+
+}  // namespace
+
+nb::object invoke(const Operator& op, const Framework& framework, const nb::tuple& inputs,
+                  const nb::tuple& options, nb::handle out) {
+  const Checks checks(op.name);
+  Call call = call_with_options(op, inputs, options, checks);
+  for (std::size_t i = 0; i < op.inputs.size(); ++i) {
+    const bool absent = is_absent(inputs[i], op.inputs[i]);
+    call.inputs.push_back(absent ? std::nullopt
+                                 : framework.view(inputs[i], {checks, op.inputs[i].name}));
+    if (!absent && !call.inputs.back()) return nb::not_implemented();
+  }
+
+  ArrayMaker maker(framework, inputs[0], checks);
+  std::array<nb::object, kMaxResults> results;
+  if (!out.is_none()) {
+    const std::optional<View> view = framework.view(out, {checks, "out"});
+    if (!view) return nb::not_implemented();
+    if (op.result_count != 1) checks.fail<TypeError>("out is given; it needs exactly one result");
+    results[0] = nb::borrow(out);
+    call.results.push_back(*view);
+  } else if (op.result_count > 0) {
+    for (const Description description = op.describe(call);
+         const ResultSpec& spec : description.results) {
+      auto [array, view] = maker.make(spec);
+      results[call.results.size()] = std::move(array);
+      call.results.push_back(view);
+    }
+  }
+
+  const Device device = call.input(0).device;
+  const Context context{
+      .device = device, .stream = framework.current_stream(device), .allocator = &maker};
+  {
+    const nb::gil_scoped_release no_gil;
+    op.run(context, call);
+  }
+
+  if (op.result_count <= 1) return op.result_count == 1 ? results[0] : nb::none();
+  nb::list several;
+  for (int i = 0; i < op.result_count; ++i) several.append(results[i]);
+  return nb::tuple(several);
+}
+
+nb::tuple describe(const Operator& op, const nb::tuple& inputs, const nb::tuple& options) {
+  const Checks checks(op.name);
+  Call call = call_with_options(op, inputs, options, checks);
+  for (std::size_t i = 0; i < op.inputs.size(); ++i) {
+    const Argument argument{checks, op.inputs[i].name};
+    call.inputs.push_back(std::nullopt);
+    if (is_absent(inputs[i], op.inputs[i])) continue;
+    call.inputs.back() =
+        View(nullptr, parse_dtype(inputs[i][0], argument), to_shape(inputs[i][1], argument));
+  }
+  const Description description = op.describe(call);
+  nb::list results;
+  for (const ResultSpec& spec : description.results) {
+    results.append(nb::make_tuple(name_of(spec.dtype), to_tuple(spec.shape)));
+  }
+  return nb::make_tuple(results, description.scratch_bytes);
+}
+
+}  // namespace warpfuse::python

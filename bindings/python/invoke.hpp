@@ -1,0 +1,17 @@
+// The two things that Python can ask of any operator.
+#pragma once
+
+#include "core/operator.hpp"
+#include "python/framework.hpp"
+
+namespace warpfuse::python {
+
+/// Runs the operator on the framework's stream, and returns its result, a tuple of several, or
+/// None. Returns NotImplemented, having done nothing, if some array needs copying first.
+nb::object invoke(const Operator& op, const Framework& framework, const nb::tuple& inputs,
+                  const nb::tuple& options, nb::handle out);
+
+/// From (dtype name, shape) for each input, to the same for each result and the bytes of scratch.
+nb::tuple describe(const Operator& op, const nb::tuple& inputs, const nb::tuple& options);
+
+}  // namespace warpfuse::python

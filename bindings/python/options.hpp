@@ -1,0 +1,13 @@
+#pragma once
+
+#include "core/operator.hpp"
+#include "python/framework.hpp"
+
+namespace warpfuse::python {
+
+/// Reads one of an operator's options from the Python value that the user gave.
+OptionValue parse_option(nb::handle value, OptionType type, const Argument& argument);
+
+DType parse_dtype(nb::handle name, const Argument& argument);
+
+}  // namespace warpfuse::python

@@ -1,0 +1,49 @@
+"""Fused GPU and CPU operators for PyTorch, JAX, CuPy and NumPy."""
+
+from warpfuse import _native
+from warpfuse._native import AxisError
+from warpfuse.runtime import Card, Info, cuda_available, get_num_threads, info, set_num_threads
+from warpfuse.vector import (
+    abs_max_loc,
+    correlate,
+    cumsum,
+    dot,
+    inner,
+    max,
+    max_loc,
+    min,
+    multiply_and_add,
+    squared_norm,
+    sum,
+    take,
+    threshold_and_cluster,
+    vdot,
+    weighted_inner,
+)
+
+__version__ = _native.version()
+
+__all__ = [
+    "AxisError",
+    "Card",
+    "Info",
+    "abs_max_loc",
+    "correlate",
+    "cuda_available",
+    "cumsum",
+    "dot",
+    "get_num_threads",
+    "info",
+    "inner",
+    "max",
+    "max_loc",
+    "min",
+    "multiply_and_add",
+    "set_num_threads",
+    "squared_norm",
+    "sum",
+    "take",
+    "threshold_and_cluster",
+    "vdot",
+    "weighted_inner",
+]

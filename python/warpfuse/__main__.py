@@ -1,0 +1,3 @@
+from warpfuse.cli import main
+
+raise SystemExit(main())

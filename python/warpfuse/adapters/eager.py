@@ -1,0 +1,83 @@
+"""What the frameworks with mutable arrays share: a direct call into the native module."""
+
+import contextlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from warpfuse import _native
+from warpfuse.declaration import Array, Operator, Shape
+
+
+@dataclass(frozen=True)
+class EagerAdapter:
+    """The hooks through which the native module handles one framework's arrays."""
+
+    name: str
+    array_types: type | tuple[type, ...]
+    dtypes: Mapping[str, Any]
+    """The framework's dtype for each of `_native.dtype_names` that it has."""
+    empty: Callable[[Array, Shape, Any], Array]
+    """Makes a row-major array on the device of its first argument."""
+    copy: Callable[[Array, Array], object]
+    """Copies its second argument into its first, however either is aligned."""
+    stream: Callable[[int], int] | None = None
+    """A GPU's current stream."""
+    layout: Callable[[Array], tuple[int, int, Shape, Shape]] | None = None
+    """Address, GPU number or -1, shape and byte strides. Without it, `__array_struct__` is read."""
+    dlpack_exchange: object = None
+    """DLPack's C exchange API, which replaces `stream` and `layout` at a fraction of their cost."""
+    lazy_signs: bool = False
+    """Arrays have `is_conj()` and `is_neg()`, which no exchange protocol reports."""
+
+    @cached_property
+    def native(self) -> _native.Framework:
+        return _native.Framework(self)
+
+    def call(
+        self, op: Operator, inputs: tuple[Array, ...], options: tuple[Any, ...], out: Array
+    ) -> Any:
+        result = op.native.invoke(self.native, inputs, options, out)
+        if result is NotImplemented:
+            result = self._call_on_copies(op, inputs, options, out)
+        return result if op.result_count else inputs[op.updated[0]]
+
+    def _call_on_copies(
+        self, op: Operator, inputs: tuple[Array, ...], options: tuple[Any, ...], out: Array
+    ) -> Any:
+        """Kernels need aligned elements in native byte order. Other arrays go through a copy."""
+        names = (*(name for name, _ in op.inputs), "out")
+        *usable, usable_out = (
+            array
+            if array is None or self.native.can_address(array, op.name, name)
+            else self._aligned_copy(array)
+            for array, name in zip((*inputs, out), names, strict=True)
+        )
+        result = op.native.invoke(self.native, tuple(usable), options, usable_out)
+        for array, copy in zip(
+            op.written(inputs, out), op.written(usable, usable_out), strict=True
+        ):
+            if copy is not array:
+                self.copy(array, copy)
+        return result if out is None else out
+
+    def _aligned_copy(self, array: Array) -> Array:
+        dtype = array.dtype.newbyteorder("=") if isinstance(array.dtype, np.dtype) else array.dtype
+        copy = self.empty(array, array.shape, dtype)
+        self.copy(copy, array)
+        if isinstance(array, np.ndarray):
+            copy.flags.writeable = array.flags.writeable
+        return copy
+
+
+def numpy_dtypes() -> dict[str, np.dtype[Any]]:
+    """NumPy's dtypes by name, which CuPy shares. bfloat16 exists only if ml_dtypes is installed."""
+    dtypes = {name: np.dtype(name) for name in _native.dtype_names if name != "bfloat16"}
+    with contextlib.suppress(ImportError):
+        import ml_dtypes
+
+        dtypes["bfloat16"] = np.dtype(ml_dtypes.bfloat16)
+    return dtypes

@@ -1,0 +1,36 @@
+"""Runs an operator on the memory of plain PyTorch tensors, on their current stream."""
+
+from typing import Any
+
+import torch
+
+from warpfuse import _native
+from warpfuse.adapters.eager import EagerAdapter
+from warpfuse.declaration import Array, Operator, Shape
+
+
+def _layout(tensor: Array) -> tuple[int, int, Shape, Shape]:
+    byte_strides = [stride * tensor.element_size() for stride in tensor.stride()]
+    return tensor.data_ptr(), tensor.get_device(), tensor.shape, byte_strides
+
+
+ADAPTER = EagerAdapter(
+    name="PyTorch",
+    array_types=torch.Tensor,
+    dtypes={name: getattr(torch, name) for name in _native.dtype_names if hasattr(torch, name)},
+    empty=lambda like, shape, dtype: like.new_empty(shape, dtype=dtype),
+    copy=torch.Tensor.copy_,
+    stream=lambda device: torch.cuda.current_stream(device).cuda_stream,
+    layout=_layout,
+    dlpack_exchange=getattr(torch.Tensor, "__dlpack_c_exchange_api__", None),  # PyTorch 2.10 on
+    lazy_signs=True,
+)
+
+
+def call(op: Operator, inputs: tuple[Array, ...], options: tuple[Any, ...], out: Array) -> Any:
+    result = ADAPTER.call(op, inputs, options, out)
+    if out is not None or op.updated:
+        # So that autograd notices if it had saved the old values.
+        for tensor in op.written(inputs, out):
+            torch.autograd.graph.increment_version(tensor)
+    return result

@@ -1,0 +1,180 @@
+"""Reductions, scans and elementwise operators along an axis. docs/vector.md defines them in full."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from warpfuse import shapes
+from warpfuse.declaration import Array, Operator, Shape, dtype_name
+
+Axes: TypeAlias = int | Sequence[int] | None
+
+
+def _sum_shapes(*arguments: Any) -> list[Shape]:
+    *operands, axes, _, keepdims = arguments
+    return [shapes.reduced(shapes.broadcast(*operands), axes, keepdims)]
+
+
+def _peak_shapes(x: Shape, axes: Sequence[int] | None, keepdims: bool) -> list[Shape]:
+    return [shapes.reduced(x, axes, keepdims)]
+
+
+def _located_peak_shapes(*arguments: Any) -> list[Shape]:
+    return 2 * _peak_shapes(*arguments)
+
+
+def _cumsum_shapes(x: Shape, axis: int | None, _: str | None) -> list[Shape]:
+    before, length, after = shapes.around(x, axis)
+    return [[*before, length, *after]]
+
+
+def _take_shapes(x: Shape, indices: Shape, axis: int | None) -> list[Shape]:
+    before, _, after = shapes.around(x, axis)
+    return [[*before, *indices, *after]]
+
+
+def _cluster_shapes(x: Shape, _: float, window: int, axis: int | None) -> list[Shape]:
+    before, length, after = shapes.around(x, axis)
+    slots = [*before, (length + window - 1) // window, *after]
+    return [slots, slots, [*before, *after]]
+
+
+_SUM = Operator("sum", _sum_shapes)
+_DOT = Operator("dot", _sum_shapes)
+_INNER = Operator("inner", _sum_shapes)
+_WEIGHTED_INNER = Operator("weighted_inner", _sum_shapes)
+_MIN = Operator("min", _peak_shapes)
+_MAX = Operator("max", _peak_shapes)
+_MAX_LOC = Operator("max_loc", _located_peak_shapes)
+_ABS_MAX_LOC = Operator("abs_max_loc", _located_peak_shapes)
+_CUMSUM = Operator("cumsum", _cumsum_shapes)
+_SQUARED_NORM = Operator("squared_norm", lambda x: [x])
+_CORRELATE = Operator("correlate", lambda x, y: [shapes.broadcast(x, y)])
+_MULTIPLY_AND_ADD = Operator("multiply_and_add", lambda *_: [])
+_TAKE = Operator("take", _take_shapes, checks_values=True)
+_THRESHOLD_AND_CLUSTER = Operator("threshold_and_cluster", _cluster_shapes)
+
+
+def sum(
+    x: Array, axis: Axes = -1, *, dtype: Any = None, keepdims: bool = False, out: Array = None
+) -> Array:
+    """The sum along `axis`, at least as accurate as pairwise summation.
+
+    `dtype` sets the result's dtype, and the arithmetic's if it is wider than the operands'.
+    """
+    return _SUM((x,), (axis, dtype_name(dtype), keepdims), out)
+
+
+def dot(
+    x: Array,
+    y: Array,
+    axis: Axes = -1,
+    *,
+    dtype: Any = None,
+    keepdims: bool = False,
+    out: Array = None,
+) -> Array:
+    """The sum of `x * y` along `axis`, without conjugation. The operands broadcast."""
+    return _DOT((x, y), (axis, dtype_name(dtype), keepdims), out)
+
+
+def inner(
+    x: Array,
+    y: Array,
+    axis: Axes = -1,
+    *,
+    dtype: Any = None,
+    keepdims: bool = False,
+    out: Array = None,
+) -> Array:
+    """The sum of `conj(x) * y` along `axis`. The operands broadcast."""
+    return _INNER((x, y), (axis, dtype_name(dtype), keepdims), out)
+
+
+vdot = inner
+
+
+def weighted_inner(
+    x: Array,
+    y: Array,
+    w: Array = None,
+    axis: Axes = -1,
+    *,
+    dtype: Any = None,
+    keepdims: bool = False,
+    out: Array = None,
+) -> Array:
+    """The sum of `conj(x) * y / w` along `axis`. Without `w` this is `inner`."""
+    return _WEIGHTED_INNER((x, y, w), (axis, dtype_name(dtype), keepdims), out)
+
+
+def min(x: Array, axis: Axes = -1, *, keepdims: bool = False, out: Array = None) -> Array:
+    """The smallest value along `axis`, or NaN if there is one."""
+    return _MIN((x,), (axis, keepdims), out)
+
+
+def max(x: Array, axis: Axes = -1, *, keepdims: bool = False, out: Array = None) -> Array:
+    """The largest value along `axis`, or NaN if there is one."""
+    return _MAX((x,), (axis, keepdims), out)
+
+
+def max_loc(x: Array, axis: Axes = -1, *, keepdims: bool = False) -> tuple[Array, Array]:
+    """The largest value along `axis` and its int64 index. The first tie or NaN wins."""
+    value, index = _MAX_LOC((x,), (axis, keepdims))
+    return value, index
+
+
+def abs_max_loc(x: Array, axis: Axes = -1, *, keepdims: bool = False) -> tuple[Array, Array]:
+    """The largest magnitude along `axis` and its int64 index. The first tie or NaN wins."""
+    magnitude, index = _ABS_MAX_LOC((x,), (axis, keepdims))
+    return magnitude, index
+
+
+def cumsum(x: Array, axis: int | None = -1, *, dtype: Any = None, out: Array = None) -> Array:
+    """The inclusive running sum along `axis`. None flattens. `out` may be `x`."""
+    return _CUMSUM((x,), (axis, dtype_name(dtype)), out)
+
+
+def squared_norm(x: Array, *, out: Array = None) -> Array:
+    """`x.real**2 + x.imag**2`, as a real array."""
+    return _SQUARED_NORM((x,), (), out)
+
+
+def correlate(x: Array, y: Array, *, out: Array = None) -> Array:
+    """`conj(x) * y`, element by element. `out` may be `x` or `y`."""
+    return _CORRELATE((x, y), (), out)
+
+
+def multiply_and_add(x: Array, y: Array, factor: complex | Array) -> Array:
+    """Do `x += factor * y` and return `x`. For JAX, return the updated array instead.
+
+    `factor` is a number, or an array on x's device; like `y`, it broadcasts to x's shape.
+    """
+    if isinstance(factor, np.generic):
+        factor = factor.item()
+    if hasattr(factor, "shape"):
+        return _MULTIPLY_AND_ADD((x, y, factor), (0,))
+    return _MULTIPLY_AND_ADD((x, y, None), (factor,))
+
+
+def take(x: Array, indices: Array, axis: int | None = -1, *, out: Array = None) -> Array:
+    """Gather along `axis`, as `numpy.take` does. Negative indices count from the end.
+
+    An index out of range raises IndexError on the CPU. On the GPU it gives 0, unless the
+    environment has WARPFUSE_CHECK=1.
+    """
+    return _TAKE((x, indices), (axis,), out)
+
+
+def threshold_and_cluster(
+    x: Array, threshold: float, window: int, axis: int | None = -1
+) -> tuple[Array, Array, Array]:
+    """Find the local peaks of `abs(x)` above a threshold, as `(values, indices, count)`.
+
+    Each series is cut into windows. A window's first largest sample is kept if its magnitude is
+    above `threshold`, above the left window's largest and not below the right's. `values` and
+    `indices` have a slot for each window: `count` kept samples in order, then 0 and -1.
+    """
+    values, indices, count = _THRESHOLD_AND_CLUSTER((x,), (threshold, window, axis))
+    return values, indices, count
