@@ -11,7 +11,7 @@ import pytest
 
 import warpfuse as wf
 from warpfuse import bench
-from warpfuse.bench import ceilings, families, lineup, measure, results
+from warpfuse.bench import ceilings, families, host_timer, lineup, measure, results
 from warpfuse.bench.case import COMPILE, CUPY, NUMPY, TORCH, WARPFUSE, Family, Group
 from warpfuse.bench.check import WrongResultError, check
 from warpfuse.bench.families import vector
@@ -42,10 +42,12 @@ def run_bench(tmp_path):
 
 @pytest.fixture
 def offer(monkeypatch):
-    """Replaces the family's cases, and shrinks the buffers on which ceilings are measured."""
+    """Replaces the family's cases, and shrinks every measurement."""
     monkeypatch.setattr(ceilings, "CPU_BUFFER_BYTES", 2**16)
     monkeypatch.setattr(ceilings, "GPU_BUFFER_BYTES", 2**24)
     monkeypatch.setattr(measure, "CPU_ROTATION_BYTES", (2**17, 2**17))
+    monkeypatch.setattr(host_timer, "CPU_ROUNDS", 1)
+    monkeypatch.setattr(host_timer, "SETTLE_MOST_STEPS", 1)
 
     def install(*cases, device="cpu"):
         group = Group("tiny", device, cases, cases[:1], cached=device == "cpu")

@@ -11,6 +11,8 @@ from warpfuse.bench.contender import Contender
 
 CPU_ROUNDS = 5
 CPU_BATCH_SECONDS = 0.005
+TRIAL_ROUNDS = 2
+HOPELESS_FACTOR = 1.5  # a spelling this much slower than its library's best stops after the trials
 SETTLE_STEP_SECONDS = (
     0.01  # a scheduler tick, at which other threads' CPU time is brought up to date
 )
@@ -30,9 +32,16 @@ def time_on_cpu(contenders: Sequence[Contender]) -> list[float]:
         sets = contender.operand_sets
         return _time_batch(contender.call, [sets[next(turns) % len(sets)] for _ in range(calls)])
 
+    entries = list(zip(contenders, samples, strict=True))
+
+    def best_of(library: str) -> float:
+        return min(min(seconds) for contender, seconds in entries if contender.library == library)
+
     last_library = None
-    for _ in range(CPU_ROUNDS):
-        for contender, seconds in zip(contenders, samples, strict=True):
+    for finished_rounds in range(CPU_ROUNDS):
+        if finished_rounds == TRIAL_ROUNDS:
+            entries = [(c, s) for c, s in entries if min(s) <= HOPELESS_FACTOR * best_of(c.library)]
+        for contender, seconds in entries:
             if contender.library != last_library:
                 _let_threads_settle()
                 last_library = contender.library
