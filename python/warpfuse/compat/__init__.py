@@ -1,0 +1,1 @@
+"""Other libraries' interfaces, served by warpfuse's operators. Import each by name."""
