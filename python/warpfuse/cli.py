@@ -29,8 +29,9 @@ def _print_info(_: argparse.Namespace) -> int:
         f"CUDA        {f'off: {info.cuda_off_reason}' if info.cuda_off_reason else 'on'}{built_for}"
     )
     for index, card in enumerate(info.cards):
+        major, minor = card.capability
         print(
-            f"cuda:{index:<6} {card.name}, compute capability {card.capability[0]}.{card.capability[1]}, "
+            f"cuda:{index:<6} {card.name}, compute capability {major}.{minor}, "
             f"{card.memory_bytes / 2**30:.0f} GiB, {card.multiprocessors} multiprocessors, "
             f"{card.kernels} kernels"
         )

@@ -1,4 +1,4 @@
-"""Reductions, scans and elementwise operators along an axis. docs/vector.md defines them in full."""
+"""Reductions, scans and elementwise operators along an axis. See docs/vector.md."""
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias

@@ -69,7 +69,7 @@ struct Scan {
 
 /// The most scratch that a back end may spend on a scan.
 constexpr std::int64_t scan_scratch_limit(std::int64_t elements, DType stored) {
-  return elements * itemsize(stored) / 2048 * 16 + reduction_scratch_limit(elements) + 1024;
+  return elements * itemsize(stored) / 1920 * 16 + reduction_scratch_limit(elements) + 1024;
 }
 
 /// `out` may be `x` or `y`.

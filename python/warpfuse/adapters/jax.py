@@ -1,4 +1,4 @@
-"""JAX arrays, through XLA's foreign function interface. bindings/xla/handler.cpp is the other end."""
+"""JAX arrays, through XLA's FFI. bindings/xla/handler.cpp is the other end."""
 
 import operator
 from collections.abc import Callable
@@ -54,7 +54,7 @@ def call(op: Operator, inputs: tuple[Array, ...], options: tuple[Any, ...], out:
 
 
 def _is_checked_now(result: Array) -> bool:
-    """Whether the back end looks at the data, outside `jit`, so that waiting can raise its error."""
+    """Whether we are outside `jit` and the back end checks the data, so waiting can raise."""
     if isinstance(result, jax.core.Tracer):
         return False
     return _native.checks_device_values() or all(d.platform == "cpu" for d in result.devices())

@@ -1,0 +1,72 @@
+// Launching, and the library's one way to finish work across blocks: a cluster where it fits,
+// otherwise a second kernel. Neither needs a counter that streams or graph replays could share.
+//
+// On Hopper every kernel is a programmatic dependent launch: it is set up while its predecessor
+// still runs, which hides most of the gap between the two.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstdint>
+#include <limits>
+
+#include "cuda/device.hpp"
+#include "cuda/status.cuh"
+#include "cuda/tiling.hpp"
+
+namespace warpfuse::cuda {
+
+/// Every kernel calls this before it touches global memory.
+__device__ __forceinline__ void await_predecessor() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+struct Grid {
+  std::int64_t blocks;
+  int cluster = 1;  ///< more needs DeviceTraits::hopper
+  int threads = kBlock;
+};
+
+class Launcher {
+ public:
+  explicit Launcher(const Context& context)
+      : stream_(static_cast<cudaStream_t>(context.stream)), traits_(traits_of(context.device)) {}
+
+  [[nodiscard]] DeviceTraits traits() const { return traits_; }
+
+  template <class Params>
+  void operator()(void (*kernel)(Params), Grid grid, const Params& params) const {
+    if (grid.blocks > std::numeric_limits<std::int32_t>::max()) {
+      throw ValueError(
+          message("the call needs ", grid.blocks, " thread blocks; the limit is 2^31 - 1"));
+    }
+    cudaLaunchAttribute attributes[2];
+    attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[0].val.programmaticStreamSerializationAllowed = 1;
+    attributes[1].id = cudaLaunchAttributeClusterDimension;
+    attributes[1].val.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1};
+
+    cudaLaunchConfig_t config{};
+    config.gridDim = static_cast<unsigned>(grid.blocks);
+    config.blockDim = grid.threads;
+    config.stream = stream_;
+    config.attrs = attributes;
+    config.numAttrs = !traits_.hopper ? 0 : grid.cluster > 1 ? 2 : 1;
+    void* arguments[] = {const_cast<Params*>(&params)};
+    check(cudaLaunchKernelExC(&config, reinterpret_cast<const void*>(kernel), arguments),
+          "launch a kernel");
+  }
+
+ private:
+  cudaStream_t stream_;
+  DeviceTraits traits_;
+};
+
+__device__ __forceinline__ std::int64_t global_thread() {
+  return std::int64_t{blockIdx.x} * kBlock + threadIdx.x;
+}
+
+}  // namespace warpfuse::cuda

@@ -1,0 +1,50 @@
+// Shuffles of any plain type, and what is built on them. All 32 lanes must take part.
+#pragma once
+
+#include <cstring>
+
+#include "cuda/tiling.hpp"
+
+namespace warpfuse::cuda {
+
+inline constexpr unsigned kAllLanes = 0xffffffffU;
+
+template <class T, class Shuffle>
+__device__ __forceinline__ T shuffle_words(T value, Shuffle shuffle) {
+  static_assert(sizeof(T) % 4 == 0);
+  unsigned words[sizeof(T) / 4];
+  std::memcpy(words, &value, sizeof(T));
+#pragma unroll
+  for (unsigned& word : words) word = shuffle(word);
+  std::memcpy(&value, words, sizeof(T));
+  return value;
+}
+
+template <class T>
+__device__ __forceinline__ T shuffle_down(T value, int delta) {
+  return shuffle_words(value,
+                       [=](unsigned word) { return __shfl_down_sync(kAllLanes, word, delta); });
+}
+
+template <class T>
+__device__ __forceinline__ T shuffle_up(T value, int delta) {
+  return shuffle_words(value,
+                       [=](unsigned word) { return __shfl_up_sync(kAllLanes, word, delta); });
+}
+
+/// From the last lane of each group of `lanes`.
+template <class T>
+__device__ __forceinline__ T shuffle_last(T value, int lanes) {
+  return shuffle_words(
+      value, [=](unsigned word) { return __shfl_sync(kAllLanes, word, lanes - 1, lanes); });
+}
+
+/// Lane 0 gets the warp's pairwise sum.
+template <class T>
+__device__ __forceinline__ T warp_sum(T value) {
+#pragma unroll
+  for (int delta = kWarp / 2; delta > 0; delta /= 2) value = value + shuffle_down(value, delta);
+  return value;
+}
+
+}  // namespace warpfuse::cuda

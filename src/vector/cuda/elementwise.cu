@@ -1,0 +1,111 @@
+// A thread takes one slot: it reads its batch of every input, and only then writes. So a result may
+// replace an input.
+#include "core/indexer.hpp"
+#include "cuda/launch.cuh"
+#include "vector/backends.hpp"
+#include "vector/cuda/batches.cuh"
+
+namespace warpfuse::cuda {
+namespace {
+
+using vector::Elementwise;
+using Operation = Elementwise::Kind;
+
+template <class T, int Rank>
+struct MapParams {
+  Operand operands[4];
+  T constant;
+  Offsets strides;
+  Tiling tiling;
+  Indexer<Rank> runs;
+};
+
+template <class T, Operation kOperation, class Access, bool kWhole, class Cursors>
+__device__ __forceinline__ void map_batch(const Cursors& cursor, T constant) {
+  constexpr int kSize = kBatchOf<Access, T>.size();
+  T x[kSize];
+  Access::template read<kWhole>(cursor(Elementwise::kX), x, T{});
+
+  if constexpr (kOperation == Operation::squared_norm) {
+    Real<T> norms[kSize];
+#pragma unroll
+    for (int i = 0; i < kSize; ++i) norms[i] = squared_magnitude(x[i]);
+    Access::Part::template write<kWhole>(cursor(Elementwise::kOut), norms);
+  } else {
+    if constexpr (kOperation != Operation::copy) {
+      T y[kSize];
+      Access::template read<kWhole>(cursor(Elementwise::kY), y, T{});
+      if constexpr (kOperation == Operation::product) {
+#pragma unroll
+        for (int i = 0; i < kSize; ++i) x[i] = x[i] * y[i];
+      } else {
+        // A packed kernel is chosen only if the factor is the same all along a run.
+        constexpr int kFactors = std::is_same_v<Access, Strided> ? kSize : 1;
+        const Cursor at = cursor(Elementwise::kFactor);
+        T factors[kFactors];
+#pragma unroll
+        for (T& factor : factors) factor = constant;
+        if (at.operand.data != nullptr) Strided::read<kWhole>(at, factors, T{});
+#pragma unroll
+        for (int i = 0; i < kSize; ++i) x[i] = x[i] + factors[i % kFactors] * y[i];
+      }
+    }
+    Access::template write<kWhole>(cursor(Elementwise::kOut), x);
+  }
+}
+
+template <class T, Operation kOperation, class Access>
+__global__ __launch_bounds__(kBlock) void map_slots(
+    const __grid_constant__ MapParams<T, Access::kRank> p) {
+  constexpr Batch kBatch = kBatchOf<Access, T>;
+  const Tiling::Place place = p.tiling.place(global_thread(), kBatch);
+  const Offsets offsets = advanced(p.runs(place.run), p.strides, place.first);
+  await_predecessor();
+  if (global_thread() >= p.tiling.slots() || place.share.remaining <= 0) return;
+
+  const auto cursor = [&](int slot) {
+    return Cursor{p.operands[slot], offsets[slot], p.strides[slot], place.share};
+  };
+  with_bounds(place.share.holds(kBatch),
+              [&](auto whole) { map_batch<T, kOperation, Access, whole>(cursor, p.constant); });
+}
+
+template <class T, Operation kOperation, class Access>
+void launch_map(const Context& context, const Elementwise& problem) {
+  const MapParams<T, Access::kRank> params{{problem.out, problem.x, problem.y, problem.factor},
+                                           scalar_as<T>(problem.constant),
+                                           problem.loop[0].strides,
+                                           Tiling(problem.loop, kBatchOf<Access, T>, kWarpLog2),
+                                           Indexer<Access::kRank>(outer_dims(problem.loop))};
+  const Launcher launch(context);
+  launch(map_slots<T, kOperation, Access>, {ceil_div(params.tiling.slots(), kBlock)}, params);
+}
+
+template <class T, Operation kOperation>
+void map(const Context& context, const Elementwise& problem) {
+  if (!packs(problem)) return launch_map<T, kOperation, Strided>(context, problem);
+  visit_stored(problem.x.dtype, [&]<class Stored>(Tag<Stored>) {
+    if constexpr (has_packed_kernel(kDTypeOf<Stored>, kDTypeOf<T>, /*sums=*/false)) {
+      launch_map<T, kOperation, PackedAs<Stored>>(context, problem);
+    }
+  });
+}
+
+}  // namespace
+
+void solve(const Context& context, const Elementwise& problem) {
+  visit_computed(problem.compute, [&]<class T>(Tag<T>) {
+    switch (problem.kind) {
+      case Operation::copy:
+        return launch_map<T, Operation::copy, Strided>(context, problem);
+      case Operation::squared_norm:
+        return map<T, Operation::squared_norm>(context, problem);
+      case Operation::product:
+        return map<T, Operation::product>(context, problem);
+      case Operation::multiply_add:
+        return map<T, Operation::multiply_add>(context, problem);
+    }
+  });
+}
+
+}  // namespace warpfuse::cuda

@@ -1,0 +1,184 @@
+#include "vector/cuda/plan.hpp"
+
+namespace warpfuse::cuda {
+namespace {
+
+using vector::Elementwise;
+using vector::Gather;
+using vector::Reduction;
+using vector::Scan;
+
+/// Threads on each multiprocessor that keep the memory busy.
+constexpr std::int64_t kBusyThreads = 1024;
+/// Blocks on each multiprocessor that a large reduction is cut into.
+constexpr std::int64_t kBlocksPerMultiprocessor = 16;
+constexpr int kLargestCluster = 8;
+/// Batches that a thread of a cluster takes on before a second kernel becomes faster.
+constexpr int kClusterBatches = 4;
+/// A lane merges with its team once, so given the choice it first takes this many batches.
+constexpr int kBatchesPerMerge = 4;
+
+std::int64_t busy_threads(DeviceTraits device) { return device.multiprocessors * kBusyThreads; }
+
+bool packs(const Reduction& problem) {
+  const DType stored = problem.x.dtype;
+  const auto packs_as = [&](const Operand& operand, int slot, DType dtype) {
+    return packs_along(operand, slot, dtype, packed_batch(stored).width, problem.reduced[0],
+                       {problem.kept, outer_dims(problem.reduced)});
+  };
+  const bool weighted = problem.kind == Reduction::Kind::weighted_dot;
+  return has_packed_kernel(stored, problem.compute, problem.sums()) &&
+         packs_as(problem.x, Reduction::kX, stored) &&
+         (!(weighted || problem.kind == Reduction::Kind::dot) ||
+          packs_as(problem.y, Reduction::kY, stored)) &&
+         (!weighted || packs_as(problem.w, Reduction::kW, real_dtype(stored)));
+}
+
+Teams choose_teams(const Reduction& problem, Batch batch, DeviceTraits device) {
+  const std::int64_t rows = iteration_count(problem.kept);
+  const std::int64_t batches = ceil_div(problem.reduced[0].size, batch.size()) *
+                               iteration_count(outer_dims(problem.reduced));
+  const bool columns = problem.along_columns();
+
+  // A warp must read neighbours in memory: lanes of one row, or else one lane of neighbouring rows.
+  const int most =
+      kBlockLog2 - (columns ? std::min(ceil_log2(problem.kept[0].size), kWarpLog2) : 0);
+  const int least = columns ? 0 : kWarpLog2;
+  int lanes_log2 = std::min(ceil_log2(batches), most);
+  while (lanes_log2 > least && batches < (kBatchesPerMerge << lanes_log2) &&
+         (rows << (lanes_log2 - 1)) >= 2 * busy_threads(device)) {
+    --lanes_log2;
+  }
+  return {lanes_log2, columns ? kBlockLog2 - lanes_log2 : 0};
+}
+
+}  // namespace
+
+ReductionPlan plan_reduction(const Reduction& problem, int state_bytes, DeviceTraits device) {
+  const bool packed = packs(problem);
+  const Batch batch = packed ? packed_batch(problem.x.dtype) : strided_batch(problem.compute);
+  const Teams teams = choose_teams(problem, batch, device);
+  const Tiling tiling(problem.reduced, batch, teams.lanes_log2);
+
+  const std::int64_t rows = iteration_count(problem.kept);
+  const std::int64_t row_blocks = ceil_div(rows, teams.per_block());
+  const std::int64_t batches_per_lane =
+      std::max<std::int64_t>(ceil_div(tiling.slots(), teams.lanes()), 1);
+  std::int64_t splits = std::clamp<std::int64_t>(
+      device.multiprocessors * kBlocksPerMultiprocessor / row_blocks, 1, batches_per_lane);
+
+  const bool cluster = device.hopper && (splits <= kLargestCluster ||
+                                         batches_per_lane <= kLargestCluster * kClusterBatches);
+  const std::int64_t affordable =
+      vector::reduction_scratch_limit(rows * iteration_count(problem.reduced)) /
+      (rows * state_bytes);
+  splits = std::min<std::int64_t>(
+      splits, cluster ? kLargestCluster : std::max<std::int64_t>(affordable, 1));
+  splits = ceil_div(batches_per_lane,
+                    ceil_div(batches_per_lane, splits));  // the fewest that finish as soon
+
+  return {.packed = packed,
+          .teams = teams,
+          .tiling = tiling,
+          .splits = static_cast<int>(splits),
+          .cluster = cluster && splits > 1,
+          .blocks = row_blocks * splits,
+          .scratch_bytes = cluster || splits == 1 ? 0 : rows * splits * state_bytes};
+}
+
+ScanPlan plan_scan(const Scan& problem, DeviceTraits device) {
+  const DType stored = problem.x.dtype;
+  const DType result = packed_scan_result(stored, problem.compute);
+  const int packed_width = kPackBytes / itemsize(result);
+  const bool packed =
+      has_packed_kernel(stored, problem.compute, /*sums=*/true) &&
+      packs_along(problem.x, Scan::kX, stored, packed_width, problem.axis, {problem.rows}) &&
+      packs_along(problem.out, Scan::kOut, result, packed_width, problem.axis, {problem.rows});
+  const int width = packed ? packed_width : 1;
+  const std::int64_t rows = iteration_count(problem.rows);
+  const std::int64_t length = problem.axis.size;
+  const int carry_bytes = itemsize(wide_dtype(problem.compute));
+  ScanPlan plan{ScanPlan::Route::walk, packed, 1, length, 0, 0, 0};
+
+  // Enough neighbouring rows to fill a 32-byte sector: a thread each.
+  if (problem.along_columns() &&
+      (problem.rows[0].size * itemsize(stored) >= 32 || length <= kWarp)) {
+    // Segments cost a first pass for their totals, so they are only for rows too few to fill the
+    // chip.
+    if (rows < busy_threads(device) / 4) {
+      const std::int64_t shortest = 256 * carry_bytes / itemsize(stored);
+      plan.piece_length = std::max(ceil_div(length, 2 * busy_threads(device) / rows), shortest);
+      plan.pieces = ceil_div(length, plan.piece_length);
+      plan.scratch_bytes = rows * (plan.pieces - 1) * carry_bytes;
+    }
+    return plan;
+  }
+
+  const std::int64_t walker_batches =
+      ceil_div(length, scan_batch(width, problem.compute, false).size());
+  const std::int64_t tile =
+      std::int64_t{kScanThreads} * scan_batch(width, problem.compute, true).size();
+  const bool fills_chip = rows * kWarp >= busy_threads(device);
+  if (walker_batches <= 2 * kWarp || (fills_chip && length < 4 * tile)) {
+    plan.lanes_log2 = std::min(
+        ceil_log2(std::max(walker_batches, std::min<std::int64_t>(ceil_div(length, width), 2))),
+        kWarpLog2);
+    return plan;
+  }
+
+  plan.route = ScanPlan::Route::tiles;
+  plan.piece_length = tile;
+  plan.pieces = ceil_div(length, tile);
+  // No one needs the last tile's total.
+  for (std::int64_t nodes = plan.pieces - 1; nodes > 0; nodes >>= kLookBackLog2)
+    plan.look_back_nodes += nodes;
+  plan.scratch_bytes = rows * plan.look_back_nodes * 2 * carry_bytes;
+  return plan;
+}
+
+bool packs(const Elementwise& problem) {
+  const DType stored = problem.x.dtype;
+  const auto packs_as = [&](const Operand& operand, int slot, DType dtype) {
+    return packs_along(operand, slot, dtype, packed_batch(stored).width, problem.loop[0],
+                       {outer_dims(problem.loop)});
+  };
+  if (problem.kind == Elementwise::Kind::copy ||
+      !has_packed_kernel(stored, problem.compute, /*sums=*/false) ||
+      !packs_as(problem.x, Elementwise::kX, stored)) {
+    return false;
+  }
+  if (problem.kind == Elementwise::Kind::squared_norm)
+    return packs_as(problem.out, Elementwise::kOut, real_dtype(stored));
+  return packs_as(problem.out, Elementwise::kOut, stored) &&
+         packs_as(problem.y, Elementwise::kY, stored) &&
+         problem.loop[0].strides[Elementwise::kFactor] == 0;
+}
+
+Gather widened(Gather problem) {
+  const auto pairs_up = [&problem] {
+    const Dim& run = problem.loop[0];
+    const auto is_even = [](const Dim& dim) {
+      return dim.strides[Gather::kOut] % 2 == 0 && dim.strides[Gather::kX] % 2 == 0;
+    };
+    const auto addresses =
+        reinterpret_cast<std::uintptr_t>(problem.x) | reinterpret_cast<std::uintptr_t>(problem.out);
+    return run.size % 2 == 0 && run.strides == Offsets{1, 1, 0} && !problem.flip.any() &&
+           addresses % (std::uintptr_t{2} * problem.element_bytes) == 0 &&
+           std::all_of(problem.loop.begin() + 1, problem.loop.end(), is_even) &&
+           std::all_of(problem.source.begin(), problem.source.end(), is_even);
+  };
+  while (problem.element_bytes < kPackBytes && pairs_up()) {
+    const Dim run = problem.loop[0];
+    for (Loop* loop : {&problem.loop, &problem.source}) {
+      for (Dim& dim : *loop) {
+        dim.strides[Gather::kOut] /= 2;
+        dim.strides[Gather::kX] /= 2;
+      }
+    }
+    problem.loop[0] = {run.size / 2, run.strides};
+    problem.element_bytes *= 2;
+  }
+  return problem;
+}
+
+}  // namespace warpfuse::cuda

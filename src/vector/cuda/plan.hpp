@@ -1,0 +1,99 @@
+// Kernel choice for the Vector family: pure functions of the problem and the device's traits.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "core/promotion.hpp"
+#include "cuda/device.hpp"
+#include "cuda/tiling.hpp"
+#include "vector/problems.hpp"
+
+namespace warpfuse::cuda {
+
+/// Packed kernels exist for a dtype's own arithmetic, and for sums of singles in double.
+constexpr bool has_packed_kernel(DType stored, DType compute, bool sums) {
+  const DType own = compute_dtype(sums ? sum_dtype(stored) : stored);
+  return compute == own ||
+         (sums && real_dtype(stored) == DType::f32 && compute == wide_dtype(stored));
+}
+
+/// 64 bytes a thread and operand: enough in flight to cover the memory's latency at half occupancy.
+constexpr Batch packed_batch(DType stored) { return {kPackBytes / itemsize(stored), 4}; }
+constexpr Batch strided_batch(DType compute) { return {1, 64 / itemsize(compute)}; }
+
+/// A block's threads form teams, one for each row. A team's *lanes* are the threads whose numbers
+/// differ only in bits [shift, shift + lanes_log2).
+struct Teams {
+  int lanes_log2;
+  /// 0 makes a team's lanes neighbours. Otherwise neighbours are on different rows.
+  int shift;
+
+  [[nodiscard]] WARPFUSE_SHARED int lanes() const { return 1 << lanes_log2; }
+  [[nodiscard]] WARPFUSE_SHARED int per_block() const { return kBlock >> lanes_log2; }
+  [[nodiscard]] WARPFUSE_SHARED int lane_of(int thread) const {
+    return (thread >> shift) & (lanes() - 1);
+  }
+  [[nodiscard]] WARPFUSE_SHARED int team_of(int thread) const {
+    return shift == 0 ? thread >> lanes_log2 : thread & (per_block() - 1);
+  }
+};
+
+struct ReductionPlan {
+  bool packed;
+  Teams teams;
+  Tiling tiling;
+  /// Blocks that share each row.
+  int splits;
+  /// The splits of a row form a cluster. Otherwise a second kernel merges them, from scratch.
+  bool cluster;
+  std::int64_t blocks;
+  std::int64_t scratch_bytes;
+};
+
+/// `state_bytes` is the size of one row's partial result.
+ReductionPlan plan_reduction(const vector::Reduction& problem, int state_bytes,
+                             DeviceTraits device);
+
+inline constexpr int kScanThreads = 256;
+/// A node of the look-back tree has 2^kLookBackLog2 children.
+inline constexpr int kLookBackLog2 = 5;
+
+/// What a packed scan writes.
+constexpr DType packed_scan_result(DType stored, DType compute) {
+  return itemsize(stored) == 2 ? stored : compute;
+}
+
+/// A tile's threads hold twice a walker's batch: they sit on it while they wait for their carry.
+constexpr Batch scan_batch(int width, DType compute, bool tile) {
+  const int bytes = tile && (width > 1 || compute == DType::c128) ? 128 : 64;
+  return {width, bytes / itemsize(compute) / width};
+}
+
+struct ScanPlan {
+  enum class Route : std::uint8_t {
+    /// A block for each tile of a row; tiles pass their totals on in one launch.
+    tiles,
+    /// A few lanes, or one, walk each row from end to end.
+    walk,
+  };
+
+  Route route;
+  bool packed;
+  /// Tiles in a row; or, for walkers, the segments that a long row is first cut into.
+  std::int64_t pieces;
+  std::int64_t piece_length;
+  int lanes_log2;                ///< of a walker
+  std::int64_t look_back_nodes;  ///< for each row of tiles
+  std::int64_t scratch_bytes;
+};
+
+ScanPlan plan_scan(const vector::Scan& problem, DeviceTraits device);
+
+bool packs(const vector::Elementwise& problem);
+
+/// The same gather in the widest elements that its layout allows: whole rows move 16 bytes at a
+/// time.
+vector::Gather widened(vector::Gather problem);
+
+}  // namespace warpfuse::cuda

@@ -1,0 +1,54 @@
+#include "core/scratch.hpp"
+#include "cuda/clear.cuh"
+#include "vector/backends.hpp"
+#include "vector/cuda/scan.cuh"
+
+namespace warpfuse::cuda {
+namespace {
+
+using vector::Reduction;
+
+/// Fills `carries` with the running total at the end of every segment but the last.
+void total_segments(const Context& context, const Scan& problem, const ScanPlan& plan,
+                    void* carries) {
+  const Operand totals{carries, wide_dtype(problem.compute)};
+  const std::int64_t stride = problem.axis.strides[Scan::kX];
+  Reduction sums{
+      .kind = Reduction::Kind::sum, .compute = problem.compute, .x = problem.x, .value = totals};
+  for (const Dim& dim : problem.rows) sums.kept.push_back({dim.size, {dim.strides[Scan::kX]}});
+  sums.kept.push_back({plan.pieces - 1, {stride * plan.piece_length}});
+  assign_dense_strides(sums.kept, Reduction::kValue);
+  sums.reduced.push_back({plan.piece_length, {stride}});
+  sums.fold();
+  solve(context, sums);
+
+  const std::int64_t rows = iteration_count(problem.rows);
+  solve(context,
+        Scan{totals.dtype, totals, totals, {{rows, {1, 1}}}, {plan.pieces - 1, {rows, rows}}});
+}
+
+}  // namespace
+
+void solve(const Context& context, const Scan& problem) {
+  const Launcher launch(context);
+  const ScanPlan plan = plan_scan(problem, launch.traits());
+  const Scratch carries(context, plan.scratch_bytes);
+  if (plan.pieces > 1 && plan.route == ScanPlan::Route::tiles)
+    clear(launch, carries.as(), plan.scratch_bytes);
+  if (plan.pieces > 1 && plan.route == ScanPlan::Route::walk)
+    total_segments(context, problem, plan, carries.as());
+
+  visit_summed(problem.compute, [&]<class T>(Tag<T>) {
+    if (!plan.packed) return launch_scan<T, Strided, Strided>(launch, problem, plan, carries.as());
+    visit_stored(problem.x.dtype, [&]<class Stored>(Tag<Stored>) {
+      if constexpr (has_packed_kernel(kDTypeOf<Stored>, kDTypeOf<T>, /*sums=*/true)) {
+        using Result = std::conditional_t<kIs16Bit<Stored>, Stored, T>;
+        constexpr int kWidth = kPackBytes / sizeof(Result);
+        launch_scan<T, Packed<Stored, kWidth>, Packed<Result, kWidth>>(launch, problem, plan,
+                                                                       carries.as());
+      }
+    });
+  });
+}
+
+}  // namespace warpfuse::cuda
