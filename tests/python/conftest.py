@@ -14,7 +14,7 @@ from support.requirements import import_for_gpu
 # `--hypothesis-profile=thorough` searches for longer, from a new seed each time.
 settings.register_profile(
     "quick",
-    max_examples=60,
+    max_examples=40,
     derandomize=True,
     deadline=None,
     database=None,

@@ -92,7 +92,8 @@ class TorchBackend(Backend):
         return self.torch.full(shape, value, dtype=self.dtype(dtype), device=self.device)
 
     def view(self, buffer, dtype, shape, strides, start):
-        return buffer.view(self.dtype(dtype)).as_strided(shape, strides, start)
+        typed = buffer.view(self.dtype(dtype))
+        return typed.as_strided(shape, strides, typed.storage_offset() + start)
 
     def expressible(self, layout):
         return dataclasses.replace(layout, steps=tuple(abs(step) for step in layout.steps))

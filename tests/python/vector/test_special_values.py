@@ -85,7 +85,9 @@ def test_the_first_nan_wins(backend, values, dtype):
 @pytest.mark.parametrize("dtype", COMPLEXES, ids=str)
 def test_complex_numbers_order_by_real_then_imaginary_part(backend, dtype):
     check_comparisons(backend, [2 - 1j, 1 + 9j, 2 + 1j, -2 + 1j, -2 - 1j], dtype)
-    check_comparisons(backend, [9, complex(1, NAN), complex(NAN, 1)], dtype)
+    check_comparisons(backend, [9, complex(1, NAN), -9], dtype)
+    # Of several NaNs, min and max may return any; only a location promises the first.
+    check_comparisons(backend, [9, complex(1, NAN), complex(NAN, 1)], dtype, names=["max_loc"])
 
 
 @pytest.mark.parametrize("dtype", COMPLEXES, ids=str)
