@@ -143,7 +143,7 @@ nb::object Framework::empty(nb::handle like, DType dtype, const Shape& shape) co
   const nb::object& own_dtype = dtypes_[static_cast<int>(dtype)];
   if (!own_dtype.is_valid())
     throw TypeError(message(name_, " has no dtype ", dtype, " for the result"));
-  return empty_(like, to_tuple(shape), own_dtype);
+  return empty_(like, to_tuple(shape), to_tuple(row_major_strides(shape)), own_dtype);
 }
 
 void* Framework::current_stream(Device device) const {

@@ -65,16 +65,22 @@ struct Accumulator<Complex<T>> {
   [[nodiscard]] WARPFUSE_SHARED Complex<double> total() const { return {re.total(), im.total()}; }
 };
 
-/// term(First) + ... + term(First + Count - 1), added as a balanced tree.
+/// Combines term(First), ..., term(First + Count - 1) as a balanced tree, keeping their order.
 WARPFUSE_EITHER_SIDE
-template <int Count, int First = 0, class Term>
-WARPFUSE_SHARED auto pairwise_sum(const Term& term) {
+template <int Count, int First = 0, class Term, class Combine>
+WARPFUSE_SHARED auto fold_tree(const Term& term, const Combine& combine) {
   if constexpr (Count == 1) {
     return term(First);
   } else {
-    return pairwise_sum<Count / 2, First>(term) +
-           pairwise_sum<Count - Count / 2, First + Count / 2>(term);
+    return combine(fold_tree<Count / 2, First>(term, combine),
+                   fold_tree<Count - Count / 2, First + Count / 2>(term, combine));
   }
+}
+
+WARPFUSE_EITHER_SIDE
+template <int Count, class Term>
+WARPFUSE_SHARED auto pairwise_sum(const Term& term) {
+  return fold_tree<Count>(term, [](auto a, auto b) { return a + b; });
 }
 
 }  // namespace warpfuse

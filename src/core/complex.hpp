@@ -82,11 +82,9 @@ WARPFUSE_SHARED Real<T> squared_magnitude(T value) {
 template <class T>
 WARPFUSE_SHARED bool is_nan(T value) {
   if constexpr (kIsComplex<T>) {
-    return std::isnan(value.re) || std::isnan(value.im);
-  } else if constexpr (std::is_floating_point_v<T>) {
-    return std::isnan(value);
+    return is_nan(value.re) | is_nan(value.im);
   } else {
-    return false;
+    return value != value;
   }
 }
 

@@ -15,8 +15,9 @@ inline constexpr int kBlockLength = 8192 / sizeof(T);
 
 template <class T>
 struct Conversions {
-  void (*read)(const Operand& from, std::int64_t offset, std::int64_t stride, int count, T* to);
-  void (*write)(const T* from, int count, const Operand& to, std::int64_t offset,
+  void (*read)(const Operand& from, std::int64_t offset, std::int64_t stride, std::int64_t count,
+               T* to);
+  void (*write)(const T* from, std::int64_t count, const Operand& to, std::int64_t offset,
                 std::int64_t stride);
 };
 
@@ -33,7 +34,7 @@ class Block {
                 !operand.negated) {}
 
   /// Null for an absent operand.
-  const T* read(std::int64_t offset, int count) {
+  const T* read(std::int64_t offset, std::int64_t count) {
     if (operand_.data == nullptr) return nullptr;
     if (direct_) return operand_.as<T>() + offset;
     std::get<Conversions<T>>(conversions()).read(operand_, offset, stride_, count, buffer_.data());
@@ -42,7 +43,7 @@ class Block {
 
   /// `fill(T*)` produces the values.
   template <class Fill>
-  void write(std::int64_t offset, int count, Fill&& fill) {
+  void write(std::int64_t offset, std::int64_t count, Fill&& fill) {
     if (direct_) return fill(operand_.as<T>() + offset);
     fill(buffer_.data());
     std::get<Conversions<T>>(conversions()).write(buffer_.data(), count, operand_, offset, stride_);

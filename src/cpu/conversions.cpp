@@ -12,22 +12,23 @@ namespace warpfuse::cpu::HWY_NAMESPACE {
 
 template <class From, class To>
 void convert_run(const From* HWY_RESTRICT from, std::int64_t from_stride, To* HWY_RESTRICT to,
-                 std::int64_t to_stride, int count, const Operand signs) {
+                 std::int64_t to_stride, std::int64_t count, const Operand signs) {
   const bool plain = !signs.conjugate && !signs.negated;
   if (plain && from_stride == 1 && to_stride == 1) {
-    for (int i = 0; i < count; ++i) to[i] = convert<To>(from[i]);
+    for (std::int64_t i = 0; i < count; ++i) to[i] = convert<To>(from[i]);
   } else if (plain) {
-    for (int i = 0; i < count; ++i) to[i * to_stride] = convert<To>(from[i * from_stride]);
+    for (std::int64_t i = 0; i < count; ++i) to[i * to_stride] = convert<To>(from[i * from_stride]);
   } else {
     using Computed = std::conditional_t<kIs16Bit<From>, float, From>;
-    for (int i = 0; i < count; ++i) {
+    for (std::int64_t i = 0; i < count; ++i) {
       to[i * to_stride] = convert<To>(signs.apply_signs(convert<Computed>(from[i * from_stride])));
     }
   }
 }
 
 template <class T>
-void read(const Operand& from, std::int64_t offset, std::int64_t stride, int count, T* to) {
+void read(const Operand& from, std::int64_t offset, std::int64_t stride, std::int64_t count,
+          T* to) {
   visit_stored(from.dtype, [&]<class Stored>(Tag<Stored>) {
     if constexpr (kReadableAs<Stored, T>)
       convert_run(from.as<Stored>() + offset, stride, to, 1, count, from);
@@ -35,7 +36,8 @@ void read(const Operand& from, std::int64_t offset, std::int64_t stride, int cou
 }
 
 template <class T>
-void write(const T* from, int count, const Operand& to, std::int64_t offset, std::int64_t stride) {
+void write(const T* from, std::int64_t count, const Operand& to, std::int64_t offset,
+           std::int64_t stride) {
   visit_stored(to.dtype, [&]<class Stored>(Tag<Stored>) {
     if constexpr (kWritableAs<T, Stored>)
       convert_run(from, 1, to.as<Stored>() + offset, stride, count, to);

@@ -41,7 +41,7 @@ class Runs {
       const Offsets start = outer_(run);
       while (step < inner_.size && left > 0) {
         const std::int64_t count = std::min({inner_.size - step, left, longest});
-        f(advanced(start, inner_.strides, step), static_cast<int>(count));
+        f(advanced(start, inner_.strides, step), count);
         step += count;
         left -= count;
       }

@@ -89,14 +89,14 @@ struct Simd {
   }
 };
 
-/// vector_at(first) + vector_at(first + step) + ..., Count of them, added as a balanced tree.
-template <int Count, class VectorAt>
-HWY_INLINE auto tree_sum(const VectorAt& vector_at, int first, int step) {
-  if constexpr (Count == 1) {
+/// vector_at(first) + vector_at(first + step) + ..., `Vectors` of them, added as a balanced tree.
+template <int Vectors, class VectorAt>
+HWY_INLINE auto tree_sum(const VectorAt& vector_at, std::int64_t first, std::int64_t step) {
+  if constexpr (Vectors == 1) {
     return vector_at(first);
   } else {
-    return hn::Add(tree_sum<Count / 2>(vector_at, first, step),
-                   tree_sum<Count / 2>(vector_at, first + Count / 2 * step, step));
+    return (tree_sum<Vectors / 2>(vector_at, first, step) +
+            tree_sum<Vectors / 2>(vector_at, first + Vectors / 2 * step, step));
   }
 }
 

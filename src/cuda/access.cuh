@@ -2,8 +2,7 @@
 //
 // Packed knows the dtype at compile time and makes wide, aligned accesses. Strided takes any dtype
 // and stride at run time, so one instantiation covers every other layout. Both issue all of a
-// batch's loads before using any. kWhole promises that the batch lies inside its run; without it,
-// what lies beyond reads as `fill` and is not written.
+// batch's loads before using any. What lies past the run's end reads as `fill` and is not written.
 #pragma once
 
 #include <cstdint>
@@ -25,66 +24,101 @@ template <class Stored, int Width>
 struct Packed {
   static constexpr int kWidth = Width;
   static constexpr int kRank = kPackedRank;
-  using Elements = Pack<Stored, Width>;
   /// For a real operand that goes with this one, element for element.
   using Part = Packed<Real<Stored>, Width>;
 
-  template <bool kWhole, class T, int N>
+  template <class T, int N>
   static __device__ __forceinline__ void read(const Cursor& at, T (&values)[N], T fill) {
+    constexpr int kPacks = N / Width;
     const Stored* first = at.operand.as<Stored>() + at.offset;
-    Elements packs[N / Width] = {};
+    Elements filler;
 #pragma unroll
-    for (int p = 0; p < N / Width; ++p) {
-      const int start = p * at.share.step;
-      if (kWhole || start + Width <= at.share.remaining) packs[p] = load_pack(first + start);
+    for (Stored& element : filler.elements) element = convert<Stored>(with_sign(at.operand, fill));
+
+    Words packs[kPacks];
+#pragma unroll
+    for (int p = 0; p < kPacks; ++p) {
+      packs[p] = to_words(filler);
+      if (is_whole(at.share, p))
+        packs[p] = *reinterpret_cast<const Words*>(first + p * at.share.step);
+    }
+    if (const int cut = cut_pack<kPacks>(at.share); cut >= 0) {
+#pragma unroll
+      for (int i = 0; i + 1 < Width; ++i) {
+        if (i < at.share.remaining % Width)
+          filler.elements[i] = load(first + cut * at.share.step + i);
+      }
+#pragma unroll
+      for (int p = 0; p < kPacks; ++p) packs[p] = p == cut ? to_words(filler) : packs[p];
     }
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      const int start = i / Width * at.share.step;
-      const int position = start + i % Width;
-      Stored stored = packs[i / Width].elements[i % Width];
-      const bool inside = kWhole || position < at.share.remaining;
-      if (!kWhole && i % Width + 1 < Width && inside && start + Width > at.share.remaining) {
-        stored = load(first + position);  // the run ends within this pack
-      }
-      values[i] = inside ? with_sign(at.operand, convert<T>(stored)) : fill;
+      values[i] =
+          with_sign(at.operand, convert<T>(to_elements(packs[i / Width]).elements[i % Width]));
     }
   }
 
-  template <bool kWhole, class T, int N>
+  template <class T, int N>
   static __device__ __forceinline__ void write(const Cursor& at, const T (&values)[N]) {
+    constexpr int kPacks = N / Width;
     Stored* first = at.operand.as<Stored>() + at.offset;
+    Words packs[kPacks];
 #pragma unroll
-    for (int p = 0; p < N / Width; ++p) {
-      const int start = p * at.share.step;
+    for (int p = 0; p < kPacks; ++p) {
       Elements pack;
 #pragma unroll
-      for (int i = 0; i < Width; ++i) {
+      for (int i = 0; i < Width; ++i)
         pack.elements[i] = convert<Stored>(with_sign(at.operand, values[p * Width + i]));
-      }
-      if (kWhole || start + Width <= at.share.remaining) {
-        store_pack(first + start, pack);
-      } else {
+      packs[p] = to_words(pack);
+      if (is_whole(at.share, p)) *reinterpret_cast<Words*>(first + p * at.share.step) = packs[p];
+    }
+    if (const int cut = cut_pack<kPacks>(at.share); cut >= 0) {
 #pragma unroll
-        for (int i = 0; i + 1 < Width; ++i) {
-          if (start + i < at.share.remaining) store(first + start + i, pack.elements[i]);
-        }
+      for (int p = 1; p < kPacks; ++p) packs[0] = p == cut ? packs[p] : packs[0];
+#pragma unroll
+      for (int i = 0; i + 1 < Width; ++i) {
+        if (i < at.share.remaining % Width)
+          store(first + cut * at.share.step + i, to_elements(packs[0]).elements[i]);
       }
+    }
+  }
+
+  /// Starts a batch of N on its way to the L2 cache. That is safe while earlier kernels still
+  /// write.
+  template <int N>
+  static __device__ __forceinline__ void prefetch(const Cursor& at) {
+    const Stored* first = at.operand.as<Stored>() + at.offset;
+#pragma unroll
+    for (int p = 0; p < N / Width; ++p) {
+      if (is_whole(at.share, p))
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(first + p * at.share.step));
     }
   }
 
  private:
-  // Moved as built-in vectors: the compiler would split a struct of 16-bit fields into narrow
-  // accesses.
+  using Elements = Pack<Stored, Width>;
+  // Packs move as built-in vectors: a struct of 16-bit fields would be split into narrow accesses.
   using Words = std::conditional_t<sizeof(Elements) == 16, uint4, uint2>;
-  static_assert(sizeof(Words) == sizeof(Elements));
 
-  static __device__ __forceinline__ Elements load_pack(const Stored* address) {
-    return __builtin_bit_cast(Elements, Words(*reinterpret_cast<const Words*>(address)));
+  static __device__ __forceinline__ Words to_words(Elements pack) {
+    return __builtin_bit_cast(Words, pack);
+  }
+  static __device__ __forceinline__ Elements to_elements(Words pack) {
+    return __builtin_bit_cast(Elements, pack);
   }
 
-  static __device__ __forceinline__ void store_pack(Stored* address, Elements pack) {
-    *reinterpret_cast<Words*>(address) = __builtin_bit_cast(Words, pack);
+  static __device__ __forceinline__ bool is_whole(Share share, int pack) {
+    return pack * share.step + Width <= share.remaining;
+  }
+
+  /// The pack within which the run ends, or -1.
+  template <int kPacks>
+  static __device__ __forceinline__ int cut_pack(Share share) {
+    const int into_step = share.remaining & (share.step - 1);
+    if (into_step == 0 || into_step >= Width || share.remaining < 0 ||
+        share.remaining >= kPacks * share.step)
+      return -1;
+    return share.remaining >> (__ffs(share.step) - 1);
   }
 
   /// A negated operand is never packed.
@@ -99,54 +133,59 @@ struct Strided {
   static constexpr int kRank = kMaxLoopRank;
   using Part = Strided;
 
-  template <bool kWhole, class T, int N>
+  template <class T, int N>
   static __device__ __forceinline__ void read(const Cursor& at, T (&values)[N], T fill) {
 #pragma unroll
-    for (T& value : values) value = T{};
+    for (T& value : values) value = at.operand.apply_signs(fill);
     visit_stored(at.operand.dtype, [&]<class Stored>(Tag<Stored>) {
-      if constexpr (kReadableAs<Stored, T>) {
-        const Stored* address = at.operand.as<Stored>() + at.offset;
+      if constexpr (std::is_same_v<Stored, T>) {
+        load_each(at, values);
+      } else if constexpr (kReadableAs<Stored, T>) {
         Stored stored[N] = {};
+        load_each(at, stored);
 #pragma unroll
-        for (int i = 0; i < N; ++i, address += at.share.step * at.stride) {
-          if (kWhole || i * at.share.step < at.share.remaining) stored[i] = load(address);
-        }
-#pragma unroll
-        for (int i = 0; i < N; ++i) values[i] = convert<T>(stored[i]);
+        for (int i = 0; i < N; ++i)
+          values[i] = is_inside(at.share, i) ? convert<T>(stored[i]) : values[i];
       }
     });
+    // A branch, so that plain operands do not wait here for their loads.
+    if (at.operand.conjugate || at.operand.negated) {
 #pragma unroll
-    for (int i = 0; i < N; ++i) {
-      values[i] = kWhole || i * at.share.step < at.share.remaining
-                      ? at.operand.apply_signs(values[i])
-                      : fill;
+      for (T& value : values) value = at.operand.apply_signs(value);
     }
   }
 
-  template <bool kWhole, class T, int N>
+  template <class T, int N>
   static __device__ __forceinline__ void write(const Cursor& at, const T (&values)[N]) {
     visit_stored(at.operand.dtype, [&]<class Stored>(Tag<Stored>) {
       if constexpr (kWritableAs<T, Stored>) {
         Stored* address = at.operand.as<Stored>() + at.offset;
 #pragma unroll
         for (int i = 0; i < N; ++i, address += at.share.step * at.stride) {
-          if (kWhole || i * at.share.step < at.share.remaining) {
+          if (is_inside(at.share, i))
             store(address, convert<Stored>(at.operand.apply_signs(values[i])));
-          }
         }
       }
     });
   }
-};
 
-/// Calls `f(std::bool_constant<kWhole>{})`, so that whole batches get code without bounds checks.
-template <class F>
-__device__ __forceinline__ void with_bounds(bool whole, F&& f) {
-  if (whole) {
-    f(std::true_type{});
-  } else {
-    f(std::false_type{});
+  /// A request for each element would cost as much as the loads.
+  template <int N>
+  static __device__ __forceinline__ void prefetch(const Cursor& /*at*/) {}
+
+ private:
+  static __device__ __forceinline__ bool is_inside(Share share, int element) {
+    return element * share.step < share.remaining;
   }
-}
+
+  template <class Stored, int N>
+  static __device__ __forceinline__ void load_each(const Cursor& at, Stored (&stored)[N]) {
+    const Stored* address = at.operand.as<Stored>() + at.offset;
+#pragma unroll
+    for (int i = 0; i < N; ++i, address += at.share.step * at.stride) {
+      if (is_inside(at.share, i)) stored[i] = load(address);
+    }
+  }
+};
 
 }  // namespace warpfuse::cuda

@@ -8,7 +8,8 @@ struct ClearParams {
   std::int64_t count;
 };
 
-__global__ __launch_bounds__(kBlock) void clear_words(const ClearParams p) {
+__launch_bounds__(kBlock)
+__global__ void clear_words(const ClearParams p) {
   await_predecessor();
   if (global_thread() < p.count) p.words[global_thread()] = {};
 }

@@ -24,10 +24,26 @@ __device__ __forceinline__ void await_predecessor() {
 #endif
 }
 
+/// Whether this block may be resident while the predecessor still runs, so that a prefetch before
+/// await_predecessor is worth its instructions.
+__device__ __forceinline__ bool starts_early() {
+#if __CUDA_ARCH__ >= 900
+  return blockIdx.x < 512;
+#else
+  return false;
+#endif
+}
+
+#if __CUDA_ARCH__ >= 900
+__device__ __forceinline__ void sync_cluster() {
+  __cluster_barrier_arrive();
+  __cluster_barrier_wait();
+}
+#endif
+
 struct Grid {
   std::int64_t blocks;
   int cluster = 1;  ///< more needs DeviceTraits::hopper
-  int threads = kBlock;
 };
 
 class Launcher {
@@ -51,7 +67,7 @@ class Launcher {
 
     cudaLaunchConfig_t config{};
     config.gridDim = static_cast<unsigned>(grid.blocks);
-    config.blockDim = grid.threads;
+    config.blockDim = kBlock;
     config.stream = stream_;
     config.attrs = attributes;
     config.numAttrs = !traits_.hopper ? 0 : grid.cluster > 1 ? 2 : 1;

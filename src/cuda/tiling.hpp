@@ -14,6 +14,7 @@ inline constexpr int kWarpLog2 = 5;
 inline constexpr int kWarp = 1 << kWarpLog2;
 inline constexpr int kBlockLog2 = 8;
 inline constexpr int kBlock = 1 << kBlockLog2;
+inline constexpr int kWarpsPerBlock = kBlock / kWarp;
 
 /// The widest access that a thread can make.
 inline constexpr int kPackBytes = 16;
@@ -30,12 +31,8 @@ struct Batch {
 
 /// Where a thread's batch lies in a run: pack p starts p·step elements after the first.
 struct Share {
-  int step;
+  int step;       ///< a power of two
   int remaining;  ///< from the first element to the run's end; capped, and negative past the end
-
-  [[nodiscard]] WARPFUSE_SHARED bool holds(Batch batch) const {
-    return remaining >= (batch.packs - 1) * step + batch.width;
-  }
 };
 
 WARPFUSE_SHARED Share share_of(int step, std::int64_t remaining) {

@@ -39,11 +39,15 @@ __device__ __forceinline__ T shuffle_last(T value, int lanes) {
       value, [=](unsigned word) { return __shfl_sync(kAllLanes, word, lanes - 1, lanes); });
 }
 
-/// Lane 0 gets the warp's pairwise sum.
+/// Every lane gets the warp's pairwise sum, with the same bits.
 template <class T>
 __device__ __forceinline__ T warp_sum(T value) {
 #pragma unroll
-  for (int delta = kWarp / 2; delta > 0; delta /= 2) value = value + shuffle_down(value, delta);
+  for (int mask = kWarp / 2; mask > 0; mask /= 2) {
+    value = value + shuffle_words(value, [=](unsigned word) {
+              return __shfl_xor_sync(kAllLanes, word, mask);
+            });
+  }
   return value;
 }
 

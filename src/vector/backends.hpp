@@ -13,6 +13,9 @@ void solve(const Context& context, const vector::Elementwise& problem);
 void solve(const Context& context, const vector::Gather& problem);
 void solve(const Context& context, const vector::ClusterSelection& problem);
 
+/// Whether every index lies in [-extent, extent).
+bool all_in_range(const View& indices, std::int64_t extent);
+
 }  // namespace warpfuse::cpu
 
 namespace warpfuse::cuda {

@@ -125,7 +125,7 @@ std::span<const Operator> operators() {
       // The factor comes as an array or, failing that, as an option.
       {"multiply_and_add",
        {{"x", Role::updated}, {"y"}, {"factor", Role::optional}},
-       {{"constant_factor", scalar}},
+       {{"factor", scalar}},
        0,
        [](const Call& c) {
          return c.inputs[2]

@@ -13,12 +13,13 @@
 namespace warpfuse::vector {
 
 /// Strictly larger, where NaN is the largest of all and complex numbers compare as in NumPy.
+/// Here and below, & and | keep branches out of the kernels' inner loops.
 template <class Key>
 WARPFUSE_SHARED bool beats(Key a, Key b) {
   if constexpr (kIsComplex<Key>) {
-    return !is_nan(b) && (is_nan(a) || a.re > b.re || (a.re == b.re && a.im > b.im));
+    return (is_nan(a) | (a.re > b.re) | ((a.re == b.re) & (a.im > b.im))) & !is_nan(b);
   } else {
-    return !(a <= b) && !is_nan(b);
+    return !(a <= b) & !is_nan(b);
   }
 }
 
@@ -60,10 +61,17 @@ struct Smallest {
   static WARPFUSE_SHARED T worst() { return key(lowest<T>()); }
 };
 
+/// Such a number's magnitude is infinite even if its other part is NaN.
+template <class T>
+WARPFUSE_SHARED bool has_infinite_part(Complex<T> value) {
+  constexpr T kInfinity = std::numeric_limits<T>::infinity();
+  return (std::abs(value.re) == kInfinity) | (std::abs(value.im) == kInfinity);
+}
+
 /// |value|², which for floats a double holds with one rounding and no overflow.
 WARPFUSE_SHARED double magnitude_key(Complex<float> value) {
   const double squared = squared_magnitude(Complex<double>{value.re, value.im});
-  return is_nan(squared) && (std::isinf(value.re) || std::isinf(value.im)) ? HUGE_VAL : squared;
+  return has_infinite_part(value) ? HUGE_VAL : squared;
 }
 
 /// |value|, scaled on the way so that the squares stay in range.
@@ -79,7 +87,7 @@ WARPFUSE_SHARED double magnitude_key(Complex<double> value) {
   const double unscale = huge ? 0x1p600 : tiny ? 0x1p-600 : 1;
   const double scaled =
       std::sqrt(std::fma(large * scale, large * scale, (small * scale) * (small * scale)));
-  return std::isinf(re) || std::isinf(im) ? HUGE_VAL : scaled * unscale;
+  return has_infinite_part(value) ? HUGE_VAL : scaled * unscale;
 }
 
 template <class T>
@@ -119,7 +127,9 @@ struct Peak {
   }
 
   WARPFUSE_SHARED void merge(const Peak& other) {
-    if (beats(other.key, key) || (other.index < index && !beats(key, other.key))) *this = other;
+    const bool wins = beats(other.key, key) | ((other.index < index) & !beats(key, other.key));
+    key = wins ? other.key : key;
+    index = wins ? other.index : index;
   }
 };
 

@@ -73,8 +73,9 @@ class CheckedReduction {
       }
       (reduced ? problem.reduced : problem.kept).push_back(dim);
     }
-    if (index != nullptr) {
-      checks_.indexable({"index", index}, iteration_count(problem.reduced));
+    if (index != nullptr) checks_.indexable({"index", index}, iteration_count(problem.reduced));
+    // Complex NaNs differ in their other part, so even min and max must know which came first.
+    if (index != nullptr || (!problem.sums() && kind_of(compute_) == warpfuse::Kind::complex)) {
       assign_dense_strides(problem.reduced, Reduction::kIndex);
     }
     problem.fold();

@@ -46,9 +46,8 @@ std::int64_t extreme_index(const Context& context, const View& indices, Reductio
 }
 
 void check_indices(const Context& context, const View& indices, std::int64_t extent) {
-  // One pass clears nearly all calls. Only an index of exactly -extent needs a closer look.
-  const std::int64_t farthest = extreme_index(context, indices, Reduction::Kind::largest_magnitude);
-  if (0 <= farthest && farthest < extent) return;
+  if (context.device.is_cuda() ? !checks_device_values() : cpu::all_in_range(indices, extent))
+    return;
   for (const auto kind : {Reduction::Kind::largest, Reduction::Kind::smallest}) {
     const std::int64_t index = extreme_index(context, indices, kind);
     if (index < -extent || index >= extent) {
@@ -86,9 +85,7 @@ void take(const Context& context, const View& x, const View& indices, const View
   kChecks.arrays(context, {{"x", &x}, {"indices", &indices}}, describe::take(x, indices, options),
                  {&out});
   const AxisRange range = indexed_axes(x, options);
-  if (indices.size() > 0 && (!context.device.is_cuda() || checks_device_values())) {
-    check_indices(context, indices, extent_of(x, range));
-  }
+  if (indices.size() > 0) check_indices(context, indices, extent_of(x, range));
 
   // The result's axes are x's leading ones, then those of the indices, then x's trailing ones.
   Loop loop = make_loop(out.shape, {&out});

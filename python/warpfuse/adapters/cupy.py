@@ -8,7 +8,7 @@ from warpfuse.adapters.eager import EagerAdapter, numpy_dtypes
 from warpfuse.declaration import Array, Shape
 
 
-def _empty(like: Array, shape: Shape, dtype: Any) -> Array:
+def _empty(like: Array, shape: Shape, _strides: Shape, dtype: Any) -> Array:
     with like.device:
         return cupy.empty(shape, dtype)
 

@@ -1,6 +1,7 @@
 """What the frameworks with mutable arrays share: a direct call into the native module."""
 
 import contextlib
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,8 +21,8 @@ class EagerAdapter:
     array_types: type | tuple[type, ...]
     dtypes: Mapping[str, Any]
     """The framework's dtype for each of `_native.dtype_names` that it has."""
-    empty: Callable[[Array, Shape, Any], Array]
-    """Makes a row-major array on the device of its first argument."""
+    empty: Callable[[Array, Shape, Shape, Any], Array]
+    """Makes an array on the device of its first argument, given shape, row-major strides, dtype."""
     copy: Callable[[Array, Array], object]
     """Copies its second argument into its first, however either is aligned."""
     stream: Callable[[int], int] | None = None
@@ -66,7 +67,8 @@ class EagerAdapter:
 
     def _aligned_copy(self, array: Array) -> Array:
         dtype = array.dtype.newbyteorder("=") if isinstance(array.dtype, np.dtype) else array.dtype
-        copy = self.empty(array, array.shape, dtype)
+        strides = tuple(math.prod(array.shape[axis + 1 :]) for axis in range(array.ndim))
+        copy = self.empty(array, tuple(array.shape), strides, dtype)
         self.copy(copy, array)
         if isinstance(array, np.ndarray):
             copy.flags.writeable = array.flags.writeable

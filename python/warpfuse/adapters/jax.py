@@ -88,4 +88,4 @@ def _bind(op: Operator, inputs: tuple[Array, ...], options: tuple[Any, ...]) -> 
         narrow=not jax.config.jax_enable_x64,
         **attributes,
     )
-    return outputs
+    return list(outputs)

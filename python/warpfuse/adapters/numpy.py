@@ -11,7 +11,7 @@ _ADAPTER = EagerAdapter(
     name="NumPy",
     array_types=np.ndarray,
     dtypes=numpy_dtypes(),
-    empty=lambda _, shape, dtype: np.empty(shape, dtype),
+    empty=lambda _like, shape, _strides, dtype: np.empty(shape, dtype),
     copy=np.copyto,
 )
 

@@ -8,6 +8,21 @@ from warpfuse import _native
 from warpfuse.adapters.eager import EagerAdapter
 from warpfuse.declaration import Array, Operator, Shape
 
+# What Inductor's generated code allocates with: a third of the cost of any public way.
+_guards = getattr(getattr(torch._C, "_dynamo", None), "guards", None)
+_empty_on_cpu = getattr(_guards, "_empty_strided_cpu", None)
+_empty_on_current_gpu = getattr(_guards, "_empty_strided_cuda", None)
+
+
+def _empty(like: Array, shape: Shape, strides: Shape, dtype: Any) -> Array:
+    gpu = like.get_device()
+    if gpu < 0 and _empty_on_cpu:
+        return _empty_on_cpu(shape, strides, dtype)
+    if gpu >= 0 and _empty_on_current_gpu and gpu == torch._C._cuda_getDevice():
+        return _empty_on_current_gpu(shape, strides, dtype)
+    # Not `like.new_empty`, which would first copy a lazily conjugated `like`.
+    return torch.empty_strided(shape, strides, dtype=dtype, device=like.device)
+
 
 def _layout(tensor: Array) -> tuple[int, int, Shape, Shape]:
     byte_strides = [stride * tensor.element_size() for stride in tensor.stride()]
@@ -18,7 +33,7 @@ ADAPTER = EagerAdapter(
     name="PyTorch",
     array_types=torch.Tensor,
     dtypes={name: getattr(torch, name) for name in _native.dtype_names if hasattr(torch, name)},
-    empty=lambda like, shape, dtype: like.new_empty(shape, dtype=dtype),
+    empty=_empty,
     copy=torch.Tensor.copy_,
     stream=lambda device: torch.cuda.current_stream(device).cuda_stream,
     layout=_layout,

@@ -109,7 +109,11 @@ def _define(op: Operator, name: str, parameters: list[tuple[str, str]], results:
 
 
 def _register(op: Operator) -> None:
-    parameters: list[tuple[str, str]] = [*op.inputs, *op.options]
+    parameters: list[tuple[str, str]] = list(op.inputs)
+    # An argument that may be an array or a number is both an input and an option.
+    parameters += [
+        (f"{key}_number" if key in dict(op.inputs) else key, kind) for key, kind in op.options
+    ]
     qualified = _define(op, op.name, parameters, op.result_count)
     if not op.updated:
         torch.library.register_autograd(qualified, partial(_refuse_gradient, op), lib=_LIBRARY)

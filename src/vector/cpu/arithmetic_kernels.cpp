@@ -13,11 +13,23 @@ namespace warpfuse::cpu::HWY_NAMESPACE {
 
 enum class Form : std::uint8_t { plain, product, quotient };
 
+/// x·y lane by lane, and x·y with y's parts swapped. Sums of these give a sum of complex products
+/// for a third of the shuffles that forming each product takes.
+template <class Vec>
+struct PartProducts {
+  Vec straight;
+  Vec crossed;
+
+  HWY_INLINE PartProducts operator+(const PartProducts& other) const {
+    return {straight + other.straight, crossed + other.crossed};
+  }
+};
+
 template <class T, Form kForm>
 struct Term {
   Terms<T> terms;
 
-  [[nodiscard]] HWY_INLINE T scalar(int i) const {
+  [[nodiscard]] HWY_INLINE T scalar(std::int64_t i) const {
     if constexpr (kForm == Form::plain) {
       return terms.x[i];
     } else {
@@ -27,7 +39,7 @@ struct Term {
     }
   }
 
-  HWY_INLINE auto operator()(int i) const {
+  HWY_INLINE auto operator()(std::int64_t i) const {
     using S = Simd<T>;
     if constexpr (kForm == Form::plain) {
       return S::load(terms.x + i);
@@ -36,6 +48,25 @@ struct Term {
                                        S::cross_signs(terms.conjugate_x));
       if constexpr (kForm == Form::quotient) return hn::Div(product, S::load_reals(terms.w + i));
       return product;
+    }
+  }
+
+  /// The pairwise sum of `Vectors` vectors of terms, starting at element `first`.
+  template <int Vectors>
+  [[nodiscard]] HWY_INLINE auto sum(std::int64_t first) const {
+    using S = Simd<T>;
+    if constexpr (kIsComplex<T> && kForm == Form::product) {
+      const auto part_products = [this](std::int64_t i) HWY_ATTR {
+        const auto x = S::load(terms.x + i);
+        const auto y = S::load(terms.y + i);
+        return PartProducts<typename S::Vec>{x * y, x * S::swap_parts(y)};
+      };
+      const auto [straight, crossed] = tree_sum<Vectors>(part_products, first, S::kWidth);
+      const auto by_real_part = hn::OddEven(S::swap_parts(crossed), straight);
+      const auto by_imaginary_part = hn::OddEven(crossed, S::swap_parts(straight));
+      return hn::MulAdd(by_imaginary_part, S::cross_signs(terms.conjugate_x), by_real_part);
+    } else {
+      return tree_sum<Vectors>(*this, first, S::kWidth);
     }
   }
 };
@@ -51,45 +82,44 @@ HWY_INLINE auto with_term(const Terms<T>& terms, const F& f) {
 
 /// Adds the vectors that start at 0, kWidth, ... below `count`: 16 at a time as a tree, and the
 /// trees' sums with compensation.
-template <class T, class VectorAt>
-HWY_INLINE auto sum_vectors(const VectorAt& vector_at, int count) {
+template <class T, Form kForm>
+HWY_INLINE auto sum_vectors(const Term<T, kForm>& terms, std::int64_t count) {
   using S = Simd<T>;
   auto sum = S::zero();
   auto error = S::zero();
-  int i = 0;
+  std::int64_t i = 0;
   for (; i + 16 * S::kWidth <= count; i += 16 * S::kWidth) {
-    const auto term = tree_sum<16>(vector_at, i, S::kWidth);
+    const auto term = terms.template sum<16>(i);
     const auto rounded = sum + term;
     const auto term_kept = rounded - sum;
     error = error + ((sum - (rounded - term_kept)) + (term - term_kept));
     sum = rounded;
   }
   auto rest = hn::IfThenZeroElse(hn::IsNaN(error), error);  // NaN only once the sum is not finite
-  for (; i + 4 * S::kWidth <= count; i += 4 * S::kWidth)
-    rest = rest + tree_sum<4>(vector_at, i, S::kWidth);
-  for (; i < count; i += S::kWidth) rest = rest + vector_at(i);
+  for (; i + 4 * S::kWidth <= count; i += 4 * S::kWidth) rest = rest + terms.template sum<4>(i);
+  for (; i < count; i += S::kWidth) rest = rest + terms.template sum<1>(i);
   return sum + rest;
 }
 
 template <class T>
-T sum(const Terms<T>& terms, int count) {
+T sum(const Terms<T>& terms, std::int64_t count) {
   return with_term(terms, [count](const auto term) {
     T total{};
     if constexpr (std::is_integral_v<T>) {
-      for (int i = 0; i < count; ++i) total += term.scalar(i);
+      for (std::int64_t i = 0; i < count; ++i) total += term.scalar(i);
       return total;
     } else {
-      const int whole = count - count % Simd<T>::kWidth;
-      for (int i = whole; i < count; ++i) total = total + term.scalar(i);
-      return total + Simd<T>::total(sum_vectors<T>(term, whole));
+      const std::int64_t whole = count - count % Simd<T>::kWidth;
+      for (std::int64_t i = whole; i < count; ++i) total = total + term.scalar(i);
+      return total + Simd<T>::total(sum_vectors(term, whole));
     }
   });
 }
 
 template <class T>
-void add(const T* base, const Terms<T>& terms, int count, T* out) {
+void add(const T* base, const Terms<T>& terms, std::int64_t count, T* out) {
   with_term(terms, [=](const auto term) {
-    int i = 0;
+    std::int64_t i = 0;
     if constexpr (!std::is_integral_v<T>) {
       using S = Simd<T>;
       for (; i + S::kWidth <= count; i += S::kWidth) {
@@ -101,8 +131,8 @@ void add(const T* base, const Terms<T>& terms, int count, T* out) {
 }
 
 template <class T>
-void add_scaled(const T* x, const T* y, T factor, int count, T* out) {
-  int i = 0;
+void add_scaled(const T* x, const T* y, T factor, std::int64_t count, T* out) {
+  std::int64_t i = 0;
   if constexpr (!std::is_integral_v<T>) {
     using S = Simd<T>;
     const auto factors = S::splat(factor);
@@ -115,8 +145,8 @@ void add_scaled(const T* x, const T* y, T factor, int count, T* out) {
 }
 
 template <class T>
-void squared_norm(const T* x, int count, Real<T>* out) {
-  int i = 0;
+void squared_norm(const T* x, std::int64_t count, Real<T>* out) {
+  std::int64_t i = 0;
   if constexpr (kIsComplex<T>) {
     using S = Simd<T>;
     for (; i + S::kLanes <= count; i += S::kLanes) {

@@ -37,21 +37,22 @@ class Mapper {
   template <class Result, class Compute>
   void produce(Compute&& compute) const {
     Block<Result> out(problem_.out, strides_[kOut]);
-    runs_.for_each(begin_, begin_ + kTask, kBlockLength<T>, [&](const Offsets& at, int count) {
-      out.write(at[kOut], count, [&](Result* results) { compute(at, count, results); });
-    });
+    runs_.for_each(
+        begin_, begin_ + kTask, kBlockLength<T>, [&](const Offsets& at, std::int64_t count) {
+          out.write(at[kOut], count, [&](Result* results) { compute(at, count, results); });
+        });
   }
 
   void write_terms() const {
     TermBlocks<T> terms(problem_.x, strides_[kX], problem_.y, strides_[kY]);
-    produce<T>([&](const Offsets& at, int count, T* out) {
+    produce<T>([&](const Offsets& at, std::int64_t count, T* out) {
       kernels_.add(nullptr, terms.read(at[kX], at[kY], count), count, out);
     });
   }
 
   void write_norms() const {
     Block<T> x(problem_.x, strides_[kX]);
-    produce<Real<T>>([&](const Offsets& at, int count, Real<T>* out) {
+    produce<Real<T>>([&](const Offsets& at, std::int64_t count, Real<T>* out) {
       kernels_.squared_norm(x.read(at[kX], count), count, out);
     });
   }
@@ -60,7 +61,7 @@ class Mapper {
     Block<T> x(problem_.x, strides_[kX]);
     Block<T> y(problem_.y, strides_[kY]);
     Block<T> factors(problem_.factor, strides_[kFactor]);
-    produce<T>([&](const Offsets& at, int count, T* out) {
+    produce<T>([&](const Offsets& at, std::int64_t count, T* out) {
       const T* base = x.read(at[kX], count);
       const T* scaled = y.read(at[kY], count);
       if (strides_[kFactor] != 0)

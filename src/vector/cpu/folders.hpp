@@ -22,7 +22,7 @@ class TermBlocks {
         x_(conjugate_x_ ? x.conjugated() : x, x_stride),
         y_(y, y_stride) {}
 
-  Terms<T> read(std::int64_t x_offset, std::int64_t y_offset, int count) {
+  Terms<T> read(std::int64_t x_offset, std::int64_t y_offset, std::int64_t count) {
     return {x_.read(x_offset, count), y_.read(y_offset, count), nullptr, conjugate_x_};
   }
 
@@ -45,17 +45,17 @@ class SumFolder {
       : blocks_(problem.x, strides[Reduction::kX], problem.y, strides[Reduction::kY]),
         w_(problem.w, strides[Reduction::kW]) {}
 
-  void along(const Offsets& at, int count, State& state) {
+  void along(const Offsets& at, std::int64_t count, State& state) {
     state.add(kernels_.sum(read(at, count), count));
   }
 
-  void across(const Offsets& at, int count, State* states) {
+  void across(const Offsets& at, std::int64_t count, State* states) {
     kernels_.add(pending_ == 0 ? nullptr : partial_.data(), read(at, count), count,
                  partial_.data());
     if (++pending_ == kPendingLimit) settle(count, states);
   }
 
-  void settle(int count, State* states) {
+  void settle(std::int64_t count, State* states) {
     if (pending_ > 0)
       std::get<ScanKernels<T>>(scan_kernels()).across(partial_.data(), count, states, nullptr);
     pending_ = 0;
@@ -65,12 +65,12 @@ class SumFolder {
   /// How many blocks are added in T's own precision before they join the wide states.
   static constexpr int kPendingLimit = 8;
 
-  Terms<T> read(const Offsets& at, int count) {
+  Terms<T> read(const Offsets& at, std::int64_t count) {
     Terms<T> terms = blocks_.read(at[Reduction::kX], at[Reduction::kY], count);
     const Weight* w = w_.read(at[Reduction::kW], count);
     if constexpr (kIsComplex<Weight>) {
       kernels_.add(nullptr, terms, count, quotients_.data());
-      for (int i = 0; i < count; ++i) quotients_[i] = quotients_[i] / w[i];
+      for (std::int64_t i = 0; i < count; ++i) quotients_[i] = quotients_[i] / w[i];
       return {quotients_.data()};
     } else {
       terms.w = w;
@@ -97,16 +97,16 @@ class PeakFolder {
   PeakFolder(const Reduction& problem, const Offsets& strides)
       : x_(problem.x, strides[Reduction::kX]), index_step_(strides[Reduction::kIndex]) {}
 
-  void along(const Offsets& at, int count, State& state) {
+  void along(const Offsets& at, std::int64_t count, State& state) {
     kernels_.along(x_.read(at[Reduction::kX], count), count, at[Reduction::kIndex], index_step_,
                    state);
   }
 
-  void across(const Offsets& at, int count, State* states) {
+  void across(const Offsets& at, std::int64_t count, State* states) {
     kernels_.across(x_.read(at[Reduction::kX], count), count, at[Reduction::kIndex], states);
   }
 
-  void settle(int /*count*/, State* /*states*/) {}
+  void settle(std::int64_t /*count*/, State* /*states*/) {}
 
  private:
   const OrderKernels<Order>& kernels_ =

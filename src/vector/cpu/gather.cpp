@@ -1,7 +1,9 @@
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 
 #include "core/element_access.hpp"
+#include "cpu/block.hpp"
 #include "cpu/parallel.hpp"
 #include "cpu/runs.hpp"
 #include "vector/backends.hpp"
@@ -15,55 +17,80 @@ using enum Gather::Slot;
 /// A gathered element may cost a whole cache line, so tasks are short.
 constexpr std::int64_t kTask = 8192;
 
-template <class Bits, class Index, class SourceOffset>
-void gather(const Gather& problem, SourceOffset source_offset) {
-  const Runs runs(problem.loop);
-  parallel_for(ceil_div(runs.positions(), kTask), [&](std::int64_t task) {
-    runs.for_each(task * kTask, (task + 1) * kTask, kTask, [&](const Offsets& at, int count) {
-      // Copies, which the compiler can keep in registers across the stores.
-      const Offsets strides = runs.strides();
-      const SignFlip flip = problem.flip;
-      const SourceOffset offset_of = source_offset;
-      const std::int64_t extent = iteration_count(problem.source);
-      const Index* indices = problem.indices.as<Index>() + at[kIndices];
-      const Bits* x = static_cast<const Bits*>(problem.x) + at[kX];
-      Bits* out = static_cast<Bits*>(problem.out) + at[kOut];
-
-      // The indices were checked, but another thread may be changing them: stay inside x anyway.
-      const auto source = [&](int i) {
-        const std::int64_t index = indices[i * strides[kIndices]];
-        const auto position = static_cast<std::uint64_t>(index < 0 ? index + extent : index);
-        return x + i * strides[kX] +
-               offset_of(static_cast<std::int64_t>(std::min<std::uint64_t>(position, extent - 1)));
-      };
-      if (strides[kIndices] == 0 && strides[kX] == 1 && strides[kOut] == 1 && !flip.any()) {
-        std::memcpy(static_cast<void*>(out), static_cast<const void*>(source(0)),
-                    count * sizeof(Bits));
-      } else {
-        for (int i = 0; i < count; ++i) store(out + i * strides[kOut], flip(load(source(i))));
-      }
-    });
-  });
+/// The indices were checked, but another thread may be changing them: stay inside x anyway.
+std::int64_t position_of(std::int64_t index, std::int64_t extent) {
+  const auto position = static_cast<std::uint64_t>(index < 0 ? index + extent : index);
+  return static_cast<std::int64_t>(std::min<std::uint64_t>(position, extent - 1));
 }
 
 template <class Bits, class Index>
-void gather(const Gather& problem) {
-  if (problem.source.size() == 1) {
-    const std::int64_t stride = problem.source[0].strides[kX];
-    gather<Bits, Index>(problem, [stride](std::int64_t position) { return position * stride; });
-  } else {
-    const Indexer<> source(problem.source);
-    gather<Bits, Index>(problem, [&source](std::int64_t position) { return source(position)[kX]; });
+class Gatherer {
+ public:
+  explicit Gatherer(const Gather& problem)
+      : problem_(problem), runs_(problem.loop), source_(problem.source) {}
+
+  void run() const {
+    parallel_for(ceil_div(runs_.positions(), kTask), [&](std::int64_t task) {
+      runs_.for_each(task * kTask, (task + 1) * kTask, kTask,
+                     [&](const Offsets& at, std::int64_t count) { gather_run(at, count); });
+    });
   }
-}
+
+ private:
+  void gather_run(const Offsets& at, std::int64_t count) const {
+    const Offsets strides = runs_.strides();
+    const std::int64_t extent = iteration_count(problem_.source);
+    const Index* indices = problem_.indices.as<Index>() + at[kIndices];
+    const Bits* x = static_cast<const Bits*>(problem_.x) + at[kX];
+    Bits* out = static_cast<Bits*>(problem_.out) + at[kOut];
+    const auto source = [&](std::int64_t i) {
+      return x + i * strides[kX] + source_(position_of(indices[i * strides[kIndices]], extent))[kX];
+    };
+
+    const bool plain = !problem_.flip.any() && strides[kOut] == 1;
+    if (plain && strides[kIndices] == 0 && strides[kX] == 1) {  // one index names a whole row
+      std::memcpy(static_cast<void*>(out), static_cast<const void*>(source(0)),
+                  count * sizeof(Bits));
+    } else if (plain && strides[kIndices] == 1 && strides[kX] == 0 && problem_.source.size() == 1) {
+      const std::int64_t stride = problem_.source[0].strides[kX];
+#pragma GCC unroll 4
+      for (std::int64_t i = 0; i < count; ++i)
+        store(out + i, load(x + position_of(indices[i], extent) * stride));
+    } else {
+      for (std::int64_t i = 0; i < count; ++i)
+        store(out + i * strides[kOut], problem_.flip(load(source(i))));
+    }
+  }
+
+  const Gather& problem_;
+  Runs runs_;
+  Indexer<> source_;
+};
 
 }  // namespace
 
 void solve(const Context& /*context*/, const Gather& problem) {
   visit_bits(problem.element_bytes, [&]<class Bits>(Tag<Bits>) {
-    if (problem.indices.dtype == DType::i32) return gather<Bits, std::int32_t>(problem);
-    gather<Bits, std::int64_t>(problem);
+    if (problem.indices.dtype == DType::i32) return Gatherer<Bits, std::int32_t>(problem).run();
+    Gatherer<Bits, std::int64_t>(problem).run();
   });
+}
+
+bool all_in_range(const View& indices, std::int64_t extent) {
+  const Runs runs(folded_in_memory_order(make_loop(indices.shape, {&indices}), /*operands=*/1));
+  std::atomic<bool> in_range = true;
+  parallel_for(ceil_div(runs.positions(), kTask), [&](std::int64_t task) {
+    Block<std::int64_t> blocks(operand(indices), runs.strides()[0]);
+    std::int64_t margins = 0;  // negative if any margin is
+    runs.for_each(task * kTask, (task + 1) * kTask, kBlockLength<std::int64_t>,
+                  [&](const Offsets& at, std::int64_t count) {
+                    const std::int64_t* block = blocks.read(at[0], count);
+                    for (std::int64_t i = 0; i < count; ++i)
+                      margins |= (block[i] + extent) | (extent - 1 - block[i]);
+                  });
+    if (margins < 0) in_range = false;
+  });
+  return in_range;
 }
 
 }  // namespace warpfuse::cpu

@@ -20,20 +20,20 @@ struct Terms {
 
 template <class T>
 struct ArithmeticKernels {
-  T (*sum)(const Terms<T>& terms, int count);
+  T (*sum)(const Terms<T>& terms, std::int64_t count);
   /// out = base + terms, or just the terms if `base` is null. `out` may be any of the inputs.
-  void (*add)(const T* base, const Terms<T>& terms, int count, T* out);
+  void (*add)(const T* base, const Terms<T>& terms, std::int64_t count, T* out);
   /// out = x + factor·y
-  void (*add_scaled)(const T* x, const T* y, T factor, int count, T* out);
-  void (*squared_norm)(const T* x, int count, Real<T>* out);
+  void (*add_scaled)(const T* x, const T* y, T factor, std::int64_t count, T* out);
+  void (*squared_norm)(const T* x, std::int64_t count, Real<T>* out);
 };
 
 template <class T>
 struct ScanKernels {
   /// Continues one running sum through the block.
-  void (*along)(const T* x, int count, Accumulator<T>& carry, T* out);
+  void (*along)(const T* x, std::int64_t count, Accumulator<T>& carry, T* out);
   /// Adds each element to a running sum of its own. `out` may be null.
-  void (*across)(const T* x, int count, Accumulator<T>* carries, T* out);
+  void (*across)(const T* x, std::int64_t count, Accumulator<T>* carries, T* out);
 };
 
 template <class Order>
@@ -41,10 +41,10 @@ struct OrderKernels {
   using T = typename Order::Value;
 
   /// Element i has index first + i·step.
-  void (*along)(const T* x, int count, std::int64_t first, std::int64_t step,
+  void (*along)(const T* x, std::int64_t count, std::int64_t first, std::int64_t step,
                 vector::Peak<Order>& peak);
   /// Each element, all with the same index, challenges a peak of its own.
-  void (*across)(const T* x, int count, std::int64_t index, vector::Peak<Order>* peaks);
+  void (*across)(const T* x, std::int64_t count, std::int64_t index, vector::Peak<Order>* peaks);
 };
 
 template <class T>

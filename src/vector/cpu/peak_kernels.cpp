@@ -58,12 +58,12 @@ struct Score {
 
 /// The top score of whole vectors, or NaN if there may be a NaN among them.
 template <class Order, class T>
-HWY_INLINE Real<T> top_score(const T* x, int count) {
+HWY_INLINE Real<T> top_score(const T* x, std::int64_t count) {
   using S = Simd<T>;
   using Scores = Score<Order>;
   auto top = hn::Set(S::kTag, vector::lowest<Real<T>>());
   auto poisoned = S::zero();  // any NaN survives in a sum
-  int i = 0;
+  std::int64_t i = 0;
   for (; i + 4 * S::kWidth <= count; i += 4 * S::kWidth) {
     const auto a = S::load(x + i);
     const auto b = S::load(x + i + S::kWidth);
@@ -83,46 +83,46 @@ HWY_INLINE Real<T> top_score(const T* x, int count) {
 
 /// Calls `consider(i)` for every element that might beat or tie `best`.
 template <class Order, class T, class Consider>
-HWY_INLINE void screen_floats(const T* x, int count, typename Order::Key best,
+HWY_INLINE void screen_floats(const T* x, std::int64_t count, typename Order::Key best,
                               const Consider& consider) {
   using S = Simd<T>;
   using Scores = Score<Order>;
-  const int whole = count - count % S::kWidth;
-  for (int i = whole; i < count; ++i) consider(i);
+  const std::int64_t whole = count - count % S::kWidth;
+  for (std::int64_t i = whole; i < count; ++i) consider(i);
 
   const Real<T> top = top_score<Order>(x, whole);
   const Real<T> ceiling =
       Scores::kRounded ? std::max(top, Scores::kLeast) * (1 + Scores::kSlack) : top;
   if (ceiling < Scores::of_key(best)) return;
   if (is_nan(top) || (Scores::kRounded && (top < Scores::kLeast || top > Scores::kMost))) {
-    for (int i = 0; i < whole; ++i) consider(i);
+    for (std::int64_t i = 0; i < whole; ++i) consider(i);
     return;
   }
   const auto near_top = hn::Set(S::kTag, top * (1 - Scores::kSlack));
-  for (int i = 0; i < whole; i += S::kWidth) {
+  for (std::int64_t i = 0; i < whole; i += S::kWidth) {
     const auto hits = hn::Ge(Scores::of(S::load(x + i)), near_top);
     if (hn::AllFalse(S::kTag, hits)) continue;
-    if constexpr (!kIsComplex<T>)
-      return consider(i + static_cast<int>(hn::FindFirstTrue(S::kTag, hits)));
-    for (int lane = 0; lane < S::kWidth; ++lane) consider(i + lane);
+    if constexpr (!kIsComplex<T>) return consider(i + hn::FindFirstTrue(S::kTag, hits));
+    for (std::int64_t lane = 0; lane < S::kWidth; ++lane) consider(i + lane);
   }
 }
 
 template <class Order, class T, class Consider>
-HWY_INLINE void screen_integers(const T* x, int count, typename Order::Key best,
+HWY_INLINE void screen_integers(const T* x, std::int64_t count, typename Order::Key best,
                                 const Consider& consider) {
   auto top = Order::key(Order::worst());
-  for (int i = 0; i < count; ++i) top = std::max(top, Order::key(x[i]));
+  for (std::int64_t i = 0; i < count; ++i) top = std::max(top, Order::key(x[i]));
   if (top < best) return;
-  int first = 0;
+  std::int64_t first = 0;
   while (first + 1 < count && Order::key(x[first]) != top) ++first;
   consider(first);
 }
 
 template <class Order, class T>
-void along(const T* x, int count, std::int64_t first, std::int64_t step, Peak<Order>& peak_in_out) {
+void along(const T* x, std::int64_t count, std::int64_t first, std::int64_t step,
+           Peak<Order>& peak_in_out) {
   Peak<Order> peak = peak_in_out;
-  const auto consider = [&](int i) { peak.merge({Order::key(x[i]), first + i * step}); };
+  const auto consider = [&](std::int64_t i) { peak.merge({Order::key(x[i]), first + i * step}); };
   if constexpr (std::is_integral_v<T>) {
     screen_integers<Order>(x, count, peak.key, consider);
   } else {
@@ -132,8 +132,8 @@ void along(const T* x, int count, std::int64_t first, std::int64_t step, Peak<Or
 }
 
 template <class Order, class T>
-void across(const T* x, int count, std::int64_t index, Peak<Order>* HWY_RESTRICT peaks) {
-  for (int i = 0; i < count; ++i) {
+void across(const T* x, std::int64_t count, std::int64_t index, Peak<Order>* HWY_RESTRICT peaks) {
+  for (std::int64_t i = 0; i < count; ++i) {
     const auto key = Order::key(x[i]);
     if constexpr (!kIsComplex<typename Order::Key>) {
       if (HWY_LIKELY(key < peaks[i].key)) continue;

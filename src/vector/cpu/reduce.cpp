@@ -72,32 +72,34 @@ class Engine {
     const std::int64_t begin = split * split_length_;
     const std::int64_t end = begin + split_length_;
 
-    rows_.for_each(row, row + rows_per_task_, kBlock, [&](const Offsets& first_row, int count) {
-      std::fill_n(states.begin(), count, vector::initial_state<State>());
-      if (across_) {
-        positions_.for_each(begin, end, 1, [&](const Offsets& position, int /*one*/) {
-          folder.across(element_at(first_row, position), count, states.data());
+    rows_.for_each(
+        row, row + rows_per_task_, kBlock, [&](const Offsets& first_row, std::int64_t count) {
+          std::fill_n(states.begin(), count, vector::initial_state<State>());
+          if (across_) {
+            positions_.for_each(begin, end, 1, [&](const Offsets& position, std::int64_t /*one*/) {
+              folder.across(element_at(first_row, position), count, states.data());
+            });
+            folder.settle(count, states.data());
+          }
+          for (std::int64_t i = 0; i < count; ++i, ++row) {
+            const Offsets this_row = advanced(first_row, rows_.strides(), i);
+            if (!across_) {
+              positions_.for_each(begin, end, kBlock,
+                                  [&](const Offsets& position, std::int64_t length) {
+                                    folder.along(element_at(this_row, position), length, states[i]);
+                                  });
+            }
+            if (partials == nullptr) {
+              results_.write(this_row, states[i]);
+            } else {
+              partials[row * splits_ + split] = states[i];
+            }
+          }
         });
-        folder.settle(count, states.data());
-      }
-      for (int i = 0; i < count; ++i, ++row) {
-        const Offsets this_row = advanced(first_row, rows_.strides(), i);
-        if (!across_) {
-          positions_.for_each(begin, end, kBlock, [&](const Offsets& position, int length) {
-            folder.along(element_at(this_row, position), length, states[i]);
-          });
-        }
-        if (partials == nullptr) {
-          results_.write(this_row, states[i]);
-        } else {
-          partials[row * splits_ + split] = states[i];
-        }
-      }
-    });
   }
 
   void merge_splits(const State* partials) const {
-    rows_.for_each(0, rows_.positions(), 1, [&](const Offsets& row, int /*one*/) {
+    rows_.for_each(0, rows_.positions(), 1, [&](const Offsets& row, std::int64_t /*one*/) {
       State state = *partials++;
       for (std::int64_t split = 1; split < splits_; ++split) state.merge(*partials++);
       results_.write(row, state);

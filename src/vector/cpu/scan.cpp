@@ -38,7 +38,7 @@ class Scanner {
       scan_whole_rows();
     } else {
       rows_.for_each(0, rows_.positions(), 1,
-                     [&](const Offsets& row, int /*one*/) { share_row(row); });
+                     [&](const Offsets& row, std::int64_t /*one*/) { share_row(row); });
     }
   }
 
@@ -48,8 +48,7 @@ class Scanner {
   void for_each_block(const Offsets& row, std::int64_t begin, std::int64_t end, F&& f) const {
     end = std::min(end, axis_.size);
     for (; begin < end; begin += kBlock) {
-      f(advanced(row, axis_.strides, begin),
-        static_cast<int>(std::min<std::int64_t>(kBlock, end - begin)));
+      f(advanced(row, axis_.strides, begin), std::min<std::int64_t>(kBlock, end - begin));
     }
   }
 
@@ -57,7 +56,7 @@ class Scanner {
                   Accumulator<T> carry) const {
     Block<T> x(problem_.x, axis_.strides[Scan::kX]);
     Block<T> out(problem_.out, axis_.strides[Scan::kOut]);
-    for_each_block(row, begin, end, [&](const Offsets& at, int count) {
+    for_each_block(row, begin, end, [&](const Offsets& at, std::int64_t count) {
       out.write(at[Scan::kOut], count,
                 [&](T* sums) { kernels_.along(x.read(at[Scan::kX], count), count, carry, sums); });
     });
@@ -68,7 +67,7 @@ class Scanner {
     const auto sum = std::get<ArithmeticKernels<T>>(arithmetic_kernels()).sum;
     Block<T> x(problem_.x, axis_.strides[Scan::kX]);
     Accumulator<T> total{};
-    for_each_block(row, begin, end, [&](const Offsets& at, int count) {
+    for_each_block(row, begin, end, [&](const Offsets& at, std::int64_t count) {
       total.add(sum({x.read(at[Scan::kX], count)}, count));
     });
     return total;
@@ -77,8 +76,9 @@ class Scanner {
   void scan_whole_rows() const {
     const std::int64_t rows_per_task = ceil_div(kTask, axis_.size);
     parallel_for(ceil_div(rows_.positions(), rows_per_task), [&](std::int64_t task) {
-      rows_.for_each(task * rows_per_task, (task + 1) * rows_per_task, 1,
-                     [&](const Offsets& row, int /*one*/) { scan_range(row, 0, axis_.size, {}); });
+      rows_.for_each(
+          task * rows_per_task, (task + 1) * rows_per_task, 1,
+          [&](const Offsets& row, std::int64_t /*one*/) { scan_range(row, 0, axis_.size, {}); });
     });
   }
 
@@ -93,7 +93,7 @@ class Scanner {
       const auto start = [first](std::int64_t chunk) { return (first + chunk) * kChunk; };
       parallel_for(
           count, [&](std::int64_t i) { carries[i + 1] = sum_range(row, start(i), start(i + 1)); });
-      for (int i = 0; i < count; ++i) carries[i + 1].merge(carries[i]);
+      for (std::int64_t i = 0; i < count; ++i) carries[i + 1].merge(carries[i]);
       parallel_for(count,
                    [&](std::int64_t i) { scan_range(row, start(i), start(i + 1), carries[i]); });
       carries[0] = carries[count];
@@ -107,7 +107,8 @@ class Scanner {
       Block<T> out(problem_.out, rows_.strides()[Scan::kOut]);
       std::array<Accumulator<T>, kBlock> carries;
       rows_.for_each(
-          task * rows_per_task, (task + 1) * rows_per_task, kBlock, [&](Offsets at, int count) {
+          task * rows_per_task, (task + 1) * rows_per_task, kBlock,
+          [&](Offsets at, std::int64_t count) {
             std::fill_n(carries.begin(), count, Accumulator<T>{});
             for (std::int64_t i = 0; i < axis_.size; ++i, at = advanced(at, axis_.strides)) {
               out.write(at[Scan::kOut], count, [&](T* sums) {

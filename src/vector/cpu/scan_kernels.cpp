@@ -1,5 +1,5 @@
 // Running sums over dense blocks.
-#include <algorithm>
+#include <array>
 
 #include "vector/cpu/kernels.hpp"
 
@@ -36,24 +36,49 @@ HWY_INLINE Vec splat_last(Vec v) {
   }
 }
 
-/// Sums run in T for only 16 vectors, each time from zero; the wide carry joins those stretches.
-template <class T>
-void along(const T* x, int count, Accumulator<T>& carry_in_out, T* out) {
-  Accumulator<T> carry = carry_in_out;
-  int i = 0;
-  if constexpr (!std::is_integral_v<T>) {
-    using S = Narrow<T>;
-    const int whole = count - count % S::kWidth;
-    while (i < whole) {
-      const auto base = S::splat(convert<T>(carry.total()));
-      auto running = S::zero();
-      for (const int end = std::min(whole, i + 16 * S::kWidth); i < end; i += S::kWidth) {
-        const auto local = scan_vector<T>(S::load(x + i));
-        S::store(base + (running + local), out + i);
-        running = running + splat_last<T>(local);
-      }
-      carry.add(S::first(running));
+/// Scans `Vectors` vectors by halves, which keeps every sum pairwise.
+template <class T, int Vectors, class Vec>
+HWY_INLINE void scan_vectors(const T* x, Vec* sums) {
+  if constexpr (Vectors == 1) {
+    *sums = scan_vector<T>(Narrow<T>::load(x));
+  } else {
+    constexpr int kHalf = Vectors / 2;
+    scan_vectors<T, kHalf>(x, sums);
+    scan_vectors<T, kHalf>(x + kHalf * Narrow<T>::kWidth, sums + kHalf);
+    const Vec first_half = splat_last<T>(sums[kHalf - 1]);
+    for (int v = kHalf; v < Vectors; ++v) sums[v] = first_half + sums[v];
+  }
+}
+
+/// Scans whole groups of `Vectors` vectors from element `i` on, and returns where it stopped. Sums
+/// run in T for a few groups, each time from zero; the wide carry joins those stretches.
+template <int Vectors, class T>
+HWY_INLINE std::int64_t scan_groups(const T* x, std::int64_t i, std::int64_t count,
+                                    Accumulator<T>& carry, T* out) {
+  using S = Narrow<T>;
+  constexpr std::int64_t kGroup = std::int64_t{Vectors} * S::kWidth;
+  while (i + kGroup <= count) {
+    const auto base = S::splat(convert<T>(carry.total()));
+    auto running = S::zero();
+    for (int group = 0; group < 6 && i + kGroup <= count; ++group, i += kGroup) {
+      std::array<typename S::Vec, Vectors> sums;
+      scan_vectors<T, Vectors>(x + i, sums.data());
+      const auto before = base + running;
+      for (int v = 0; v < Vectors; ++v) S::store(before + sums[v], out + i + v * S::kWidth);
+      running = running + splat_last<T>(sums.back());
     }
+    carry.add(S::first(running));
+  }
+  return i;
+}
+
+template <class T>
+void along(const T* x, std::int64_t count, Accumulator<T>& carry_in_out, T* out) {
+  Accumulator<T> carry = carry_in_out;
+  std::int64_t i = 0;
+  if constexpr (!std::is_integral_v<T>) {
+    i = scan_groups<4>(x, i, count, carry, out);
+    i = scan_groups<1>(x, i, count, carry, out);
   }
   for (; i < count; ++i) {
     carry.add(x[i]);
@@ -63,10 +88,10 @@ void along(const T* x, int count, Accumulator<T>& carry_in_out, T* out) {
 }
 
 template <class T>
-void across(const T* x, int count, Accumulator<T>* HWY_RESTRICT carries, T* out) {
-  for (int i = 0; i < count; ++i) carries[i].add(x[i]);
+void across(const T* x, std::int64_t count, Accumulator<T>* HWY_RESTRICT carries, T* out) {
+  for (std::int64_t i = 0; i < count; ++i) carries[i].add(x[i]);
   if (out == nullptr) return;
-  for (int i = 0; i < count; ++i) out[i] = convert<T>(carries[i].total());
+  for (std::int64_t i = 0; i < count; ++i) out[i] = convert<T>(carries[i].total());
 }
 
 PerType<ScanKernels> scan_table() {

@@ -20,21 +20,21 @@ struct MapParams {
   Indexer<Rank> runs;
 };
 
-template <class T, Operation kOperation, class Access, bool kWhole, class Cursors>
+template <class T, Operation kOperation, class Access, class Cursors>
 __device__ __forceinline__ void map_batch(const Cursors& cursor, T constant) {
   constexpr int kSize = kBatchOf<Access, T>.size();
   T x[kSize];
-  Access::template read<kWhole>(cursor(Elementwise::kX), x, T{});
+  Access::read(cursor(Elementwise::kX), x, T{});
 
   if constexpr (kOperation == Operation::squared_norm) {
     Real<T> norms[kSize];
 #pragma unroll
     for (int i = 0; i < kSize; ++i) norms[i] = squared_magnitude(x[i]);
-    Access::Part::template write<kWhole>(cursor(Elementwise::kOut), norms);
+    Access::Part::write(cursor(Elementwise::kOut), norms);
   } else {
     if constexpr (kOperation != Operation::copy) {
       T y[kSize];
-      Access::template read<kWhole>(cursor(Elementwise::kY), y, T{});
+      Access::read(cursor(Elementwise::kY), y, T{});
       if constexpr (kOperation == Operation::product) {
 #pragma unroll
         for (int i = 0; i < kSize; ++i) x[i] = x[i] * y[i];
@@ -45,18 +45,18 @@ __device__ __forceinline__ void map_batch(const Cursors& cursor, T constant) {
         T factors[kFactors];
 #pragma unroll
         for (T& factor : factors) factor = constant;
-        if (at.operand.data != nullptr) Strided::read<kWhole>(at, factors, T{});
+        if (at.operand.data != nullptr) Strided::read(at, factors, T{});
 #pragma unroll
         for (int i = 0; i < kSize; ++i) x[i] = x[i] + factors[i % kFactors] * y[i];
       }
     }
-    Access::template write<kWhole>(cursor(Elementwise::kOut), x);
+    Access::write(cursor(Elementwise::kOut), x);
   }
 }
 
 template <class T, Operation kOperation, class Access>
-__global__ __launch_bounds__(kBlock) void map_slots(
-    const __grid_constant__ MapParams<T, Access::kRank> p) {
+__launch_bounds__(kBlock, 3)
+__global__ void map_slots(const __grid_constant__ MapParams<T, Access::kRank> p) {
   constexpr Batch kBatch = kBatchOf<Access, T>;
   const Tiling::Place place = p.tiling.place(global_thread(), kBatch);
   const Offsets offsets = advanced(p.runs(place.run), p.strides, place.first);
@@ -66,8 +66,7 @@ __global__ __launch_bounds__(kBlock) void map_slots(
   const auto cursor = [&](int slot) {
     return Cursor{p.operands[slot], offsets[slot], p.strides[slot], place.share};
   };
-  with_bounds(place.share.holds(kBatch),
-              [&](auto whole) { map_batch<T, kOperation, Access, whole>(cursor, p.constant); });
+  map_batch<T, kOperation, Access>(cursor, p.constant);
 }
 
 template <class T, Operation kOperation, class Access>

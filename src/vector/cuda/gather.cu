@@ -26,7 +26,8 @@ struct GatherParams {
 };
 
 template <class Bits, class Index>
-__global__ __launch_bounds__(kBlock) void gather_slots(const __grid_constant__ GatherParams p) {
+__launch_bounds__(kBlock)
+__global__ void gather_slots(const __grid_constant__ GatherParams p) {
   const auto [run, first, share] = p.tiling.place(global_thread(), {1, kPerThread});
   const Offsets at = advanced(p.runs(run), p.strides, first);
   await_predecessor();

@@ -69,11 +69,35 @@ class LookBack {
   __device__ LookBack(Mailbox<T>* nodes, unsigned tile, unsigned tiles)
       : nodes_(nodes), tile_(tile), last_tile_(tiles - 1) {}
 
-  /// The levels at which this tile may have elder siblings.
-  [[nodiscard]] __device__ int levels() const {
-    return (32 - __clz(tile_) + kLookBackLog2 - 1) / kLookBackLog2;
+  /// Called by the whole block, with the totals of its warps. Publishes the tile's part of the
+  /// tree, fills `level_sums` with what each level adds to its carry, and returns how many levels
+  /// do.
+  __device__ __forceinline__ int exchange(const T* warp_totals, T* level_sums) const {
+    static_assert(kWarpsPerBlock * kLookBackLog2 >= 31, "each level needs a warp");
+    const int levels = (32 - __clz(tile_) + kLookBackLog2 - 1) / kLookBackLog2;
+    const int warp = threadIdx.x / kWarp;
+    const bool leader = threadIdx.x == 0;
+
+    // The two lowest levels go out at once, since other tiles are already waiting for them.
+    T total{};
+    if (warp == 0) total = warp_sum(threadIdx.x < kWarpsPerBlock ? warp_totals[threadIdx.x] : T{});
+    if (leader && publishes(0)) publish(0, total);
+    if (warp < levels) {
+      const T elders = sum_of_elders(warp);
+      if (threadIdx.x % kWarp == 0) level_sums[warp] = elders;
+      total = elders + total;
+      if (leader && publishes(1)) publish(1, total);
+    }
+    __syncthreads();
+
+    for (int level = 2; leader && publishes(level); ++level) {
+      total = level_sums[level - 1] + total;
+      publish(level, total);
+    }
+    return levels;
   }
 
+ private:
   /// Whether this tile completes its ancestor at `level`, and a later tile will ask for it.
   [[nodiscard]] __device__ bool publishes(int level) const {
     return tile_ != last_tile_ && __ffs(tile_ + 1) > level * kLookBackLog2;
@@ -83,24 +107,24 @@ class LookBack {
     level_start(level)[ancestor(level)].post(total);
   }
 
-  /// Called by a whole warp. Lane 0 gets the sum.
+  /// Called by a whole warp.
   [[nodiscard]] __device__ __forceinline__ T sum_of_elders(int level) const {
     const unsigned elders = ancestor(level) % kGroup;
     const Mailbox<T>* group = level_start(level) + (ancestor(level) - elders);
-    T totals[kPerLane] = {};
+    T sum;
     bool ready;
     do {
       ready = true;
-#pragma unroll
-      for (int i = 0; i < kPerLane; ++i) {
+      sum = pairwise_sum<kPerLane>([&](int i) {
         const unsigned sibling = i * kWarp + threadIdx.x % kWarp;
-        if (sibling < elders) ready &= group[sibling].try_read(totals[i]);
-      }
+        T total{};
+        if (sibling < elders) ready &= group[sibling].try_read(total);
+        return total;
+      });
     } while (!ready);
-    return warp_sum(pairwise_sum<kPerLane>([&](int i) { return totals[i]; }));
+    return warp_sum(sum);
   }
 
- private:
   [[nodiscard]] __device__ unsigned ancestor(int level) const {
     return tile_ >> (level * kLookBackLog2);
   }

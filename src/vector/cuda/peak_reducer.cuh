@@ -12,23 +12,28 @@ struct FindPeak {
     using Access = Reader;
     using State = vector::Peak<Order>;
     static constexpr Batch kBatch = kBatchOf<Access, typename Order::Value>;
+    static constexpr int kInputs = 1;
 
-    template <bool kWhole>
+    struct Entrant {
+      typename Order::Key key;
+      unsigned number;
+    };
+
     static __device__ __forceinline__ void fold(State& state, const ReductionInputs& inputs) {
       typename Order::Value x[kBatch.size()];
-      Access::template read<kWhole>(inputs[Reduction::kX], x, Order::worst());
-      auto best = Order::key(x[0]);
-      int winner = 0;
-#pragma unroll
-      for (int i = 1; i < kBatch.size(); ++i) {
-        const auto key = Order::key(x[i]);
-        const bool better = vector::beats(key, best);
-        best = better ? key : best;
-        winner = better ? i : winner;
-      }
-      const int position = winner / kBatch.width * inputs.share.step + winner % kBatch.width;
-      state.merge(
-          {best, inputs.offsets[Reduction::kIndex] + position * inputs.strides[Reduction::kIndex]});
+      Access::read(inputs[Reduction::kX], x, Order::worst());
+      const Entrant best = fold_tree<kBatch.size()>(
+          [&](unsigned i) {
+            return Entrant{Order::key(x[i]), i};
+          },
+          [](Entrant a, Entrant b) {
+            const bool later_wins = vector::beats(b.key, a.key);
+            return Entrant{later_wins ? b.key : a.key, later_wins ? b.number : a.number};
+          });
+      const int position =
+          best.number / kBatch.width * inputs.share.step + best.number % kBatch.width;
+      state.merge({best.key, inputs.offsets[Reduction::kIndex] +
+                                 position * inputs.strides[Reduction::kIndex]});
     }
   };
 };

@@ -10,13 +10,26 @@ using vector::Scan;
 
 /// Threads on each multiprocessor that keep the memory busy.
 constexpr std::int64_t kBusyThreads = 1024;
-/// Blocks on each multiprocessor that a large reduction is cut into.
-constexpr std::int64_t kBlocksPerMultiprocessor = 16;
-constexpr int kLargestCluster = 8;
-/// Batches that a thread of a cluster takes on before a second kernel becomes faster.
-constexpr int kClusterBatches = 4;
 /// A lane merges with its team once, so given the choice it first takes this many batches.
 constexpr int kBatchesPerMerge = 4;
+
+// The figures below are for an H100.
+
+/// Many short blocks even out the end of a launch: inner c64 [128, 2^19] takes 348 µs in 8 blocks
+/// a multiprocessor and 340 µs in 64.
+constexpr std::int64_t kMostBlocksPerMultiprocessor = 64;
+/// A small input is best served by one wave: inner c64 [2^20] takes 8.2 µs in 2 and 9.1 µs in 4.
+constexpr std::int64_t kLeastBlocksPerMultiprocessor = 2;
+/// One block merges a row's splits: sum f32 [2^26] takes 88 µs with 2048 of them and 93 µs with
+/// 4224.
+constexpr std::int64_t kMostSplits = 2048;
+/// Up to 1.5 µs slower on the device at this many batches a lane, a cluster spares the host a
+/// launch and an allocation, which cost it more.
+constexpr std::int64_t kClusterBatches = 4;
+/// A scan of 2^26 floats takes 205 µs without fetching ahead, 191 µs at 4 MB and 200 µs at 8 MB.
+constexpr std::int64_t kPrefetchBytesPerMultiprocessor = 24 << 10;
+/// Reading this much twice is cheaper than waiting on a look-back.
+constexpr std::int64_t kRereadBytesPerMultiprocessor = 64 << 10;
 
 std::int64_t busy_threads(DeviceTraits device) { return device.multiprocessors * kBusyThreads; }
 
@@ -52,6 +65,16 @@ Teams choose_teams(const Reduction& problem, Batch batch, DeviceTraits device) {
   return {lanes_log2, columns ? kBlockLog2 - lanes_log2 : 0};
 }
 
+std::int64_t useful_splits(std::int64_t row_blocks, std::int64_t batches_per_lane,
+                           DeviceTraits device) {
+  // Merging splits takes about as long as another batch or two.
+  if (batches_per_lane <= 2) return 1;
+  const std::int64_t least = device.multiprocessors * kLeastBlocksPerMultiprocessor / row_blocks;
+  const std::int64_t most = device.multiprocessors * kMostBlocksPerMultiprocessor / row_blocks;
+  const std::int64_t wanted = std::clamp(batches_per_lane / kBatchesPerMerge, least, most);
+  return std::clamp<std::int64_t>(wanted, 1, std::min(batches_per_lane, kMostSplits));
+}
+
 }  // namespace
 
 ReductionPlan plan_reduction(const Reduction& problem, int state_bytes, DeviceTraits device) {
@@ -64,18 +87,16 @@ ReductionPlan plan_reduction(const Reduction& problem, int state_bytes, DeviceTr
   const std::int64_t row_blocks = ceil_div(rows, teams.per_block());
   const std::int64_t batches_per_lane =
       std::max<std::int64_t>(ceil_div(tiling.slots(), teams.lanes()), 1);
-  std::int64_t splits = std::clamp<std::int64_t>(
-      device.multiprocessors * kBlocksPerMultiprocessor / row_blocks, 1, batches_per_lane);
-
-  const bool cluster = device.hopper && (splits <= kLargestCluster ||
-                                         batches_per_lane <= kLargestCluster * kClusterBatches);
+  std::int64_t splits = useful_splits(row_blocks, batches_per_lane, device);
+  const bool cluster =
+      device.hopper && batches_per_lane <= kLargestCluster * kClusterBatches &&
+      row_blocks * std::min<std::int64_t>(splits, kLargestCluster) <= device.multiprocessors;
   const std::int64_t affordable =
       vector::reduction_scratch_limit(rows * iteration_count(problem.reduced)) /
       (rows * state_bytes);
-  splits = std::min<std::int64_t>(
-      splits, cluster ? kLargestCluster : std::max<std::int64_t>(affordable, 1));
-  splits = ceil_div(batches_per_lane,
-                    ceil_div(batches_per_lane, splits));  // the fewest that finish as soon
+  splits = std::clamp<std::int64_t>(cluster ? kLargestCluster : affordable, 1, splits);
+  // The fewest that finish as soon.
+  splits = ceil_div(batches_per_lane, ceil_div(batches_per_lane, splits));
 
   return {.packed = packed,
           .teams = teams,
@@ -98,7 +119,7 @@ ScanPlan plan_scan(const Scan& problem, DeviceTraits device) {
   const std::int64_t rows = iteration_count(problem.rows);
   const std::int64_t length = problem.axis.size;
   const int carry_bytes = itemsize(wide_dtype(problem.compute));
-  ScanPlan plan{ScanPlan::Route::walk, packed, 1, length, 0, 0, 0};
+  ScanPlan plan{ScanPlan::Route::walk, packed, 1, length, 0, 0, 0, 0};
 
   // Enough neighbouring rows to fill a 32-byte sector: a thread each.
   if (problem.along_columns() &&
@@ -116,8 +137,7 @@ ScanPlan plan_scan(const Scan& problem, DeviceTraits device) {
 
   const std::int64_t walker_batches =
       ceil_div(length, scan_batch(width, problem.compute, false).size());
-  const std::int64_t tile =
-      std::int64_t{kScanThreads} * scan_batch(width, problem.compute, true).size();
+  const std::int64_t tile = std::int64_t{kBlock} * scan_batch(width, problem.compute, true).size();
   const bool fills_chip = rows * kWarp >= busy_threads(device);
   if (walker_batches <= 2 * kWarp || (fills_chip && length < 4 * tile)) {
     plan.lanes_log2 = std::min(
@@ -126,10 +146,18 @@ ScanPlan plan_scan(const Scan& problem, DeviceTraits device) {
     return plan;
   }
 
-  plan.route = ScanPlan::Route::tiles;
+  // On either route, no one needs the last tile's total.
   plan.piece_length = tile;
   plan.pieces = ceil_div(length, tile);
-  // No one needs the last tile's total.
+  if (plan.pieces <= kBlock &&
+      rows * length * itemsize(stored) <= device.multiprocessors * kRereadBytesPerMultiprocessor) {
+    plan.route = ScanPlan::Route::totals_first;
+    plan.scratch_bytes = rows * (plan.pieces - 1) * carry_bytes;
+    return plan;
+  }
+  plan.route = ScanPlan::Route::look_back;
+  plan.prefetch_distance = static_cast<int>(
+      ceil_div(device.multiprocessors * kPrefetchBytesPerMultiprocessor, tile * itemsize(result)));
   for (std::int64_t nodes = plan.pieces - 1; nodes > 0; nodes >>= kLookBackLog2)
     plan.look_back_nodes += nodes;
   plan.scratch_bytes = rows * plan.look_back_nodes * 2 * carry_bytes;

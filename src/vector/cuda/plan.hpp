@@ -39,6 +39,8 @@ struct Teams {
   }
 };
 
+inline constexpr int kLargestCluster = 8;
+
 struct ReductionPlan {
   bool packed;
   Teams teams;
@@ -55,9 +57,9 @@ struct ReductionPlan {
 ReductionPlan plan_reduction(const vector::Reduction& problem, int state_bytes,
                              DeviceTraits device);
 
-inline constexpr int kScanThreads = 256;
-/// A node of the look-back tree has 2^kLookBackLog2 children.
-inline constexpr int kLookBackLog2 = 5;
+/// A node of the look-back tree has 2^kLookBackLog2 children. On an H100, 2^26 floats take 197 µs
+/// with 32 and 191 µs with 128 or 256.
+inline constexpr int kLookBackLog2 = 7;
 
 /// What a packed scan writes.
 constexpr DType packed_scan_result(DType stored, DType compute) {
@@ -72,8 +74,10 @@ constexpr Batch scan_batch(int width, DType compute, bool tile) {
 
 struct ScanPlan {
   enum class Route : std::uint8_t {
-    /// A block for each tile of a row; tiles pass their totals on in one launch.
-    tiles,
+    /// A block for each tile of a row; tiles pass their totals on within the launch.
+    look_back,
+    /// The same, but a reduction totals the tiles first. It is for inputs that stay in the cache.
+    totals_first,
     /// A few lanes, or one, walk each row from end to end.
     walk,
   };
@@ -84,6 +88,7 @@ struct ScanPlan {
   std::int64_t pieces;
   std::int64_t piece_length;
   int lanes_log2;                ///< of a walker
+  int prefetch_distance;         ///< in tiles
   std::int64_t look_back_nodes;  ///< for each row of tiles
   std::int64_t scratch_bytes;
 };

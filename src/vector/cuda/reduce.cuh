@@ -9,10 +9,9 @@
 // A Reducer has:
 //   State                        what a lane carries; it has merge()
 //   Access, kBatch               how it reads, and how much at a time
-//   fold<kWhole>(state, inputs)  takes in one batch
+//   kInputs                      how many operands it reads
+//   fold(state, inputs)          takes in one batch
 #pragma once
-
-#include <cooperative_groups.h>
 
 #include "core/indexer.hpp"
 #include "core/scratch.hpp"
@@ -57,6 +56,23 @@ struct ReduceParams {
   Indexer<Rank> runs;
 };
 
+/// Merges fetch(first), fetch(first + step), ... below `end`: at most Count, all fetched at once.
+template <int Count, class State, class Fetch>
+__device__ __forceinline__ void merge_each(State& state, int first, int step, int end,
+                                           const Fetch& fetch) {
+  State others[Count];
+#pragma unroll
+  for (int i = 0; i < Count; ++i) {
+    others[i] = vector::initial_state<State>();
+    if (first + i * step < end) others[i] = fetch(first + i * step);
+  }
+  state.merge(fold_tree<Count>([&](int i) { return others[i]; },
+                               [](State a, const State& b) {
+                                 a.merge(b);
+                                 return a;
+                               }));
+}
+
 /// Lane 0 of each team gets the team's state. `shared` has a place for each thread.
 template <class State>
 __device__ __forceinline__ void merge_team(State& state, Teams teams, State* shared) {
@@ -68,7 +84,8 @@ __device__ __forceinline__ void merge_team(State& state, Teams teams, State* sha
   shared[threadIdx.x] = state;
   __syncthreads();
   if (teams.lane_of(threadIdx.x) != 0) return;
-  for (int other = step; other < end; other += step) state.merge(shared[threadIdx.x + other]);
+  merge_each<kWarpsPerBlock - 1>(state, step, step, end,
+                                 [&](int other) { return shared[threadIdx.x + other]; });
 }
 
 /// The leaders in a cluster's first block get their rows' states.
@@ -77,22 +94,24 @@ __device__ __forceinline__ void merge_cluster([[maybe_unused]] State& state,
                                               [[maybe_unused]] bool leader,
                                               [[maybe_unused]] State* shared) {
 #if __CUDA_ARCH__ >= 900
-  const auto cluster = cooperative_groups::this_cluster();
   if (leader) shared[threadIdx.x] = state;
-  cluster.sync();
-  if (leader && cluster.block_rank() == 0) {
-    for (unsigned block = 1; block < cluster.num_blocks(); ++block) {
-      state.merge(*cluster.map_shared_rank(shared + threadIdx.x, block));
-    }
+  sync_cluster();
+  if (leader && __clusterRelativeBlockRank() == 0) {
+    merge_each<kLargestCluster - 1>(state, 1, 1, __clusterSizeInBlocks(), [&](int block) {
+      return *static_cast<const State*>(__cluster_map_shared_rank(shared + threadIdx.x, block));
+    });
   }
-  cluster.sync();  // a block's shared memory must outlive its readers
+  sync_cluster();  // a block's shared memory must outlive its readers
 #endif
 }
 
+// The bound leaves registers for a whole batch of each input. Without one, the compiler saves
+// registers by issuing the loads two at a time.
 template <class Reducer, int Rank>
-__global__ __launch_bounds__(kBlock) void reduce_rows(
-    const __grid_constant__ ReduceParams<Rank> p) {
+__launch_bounds__(kBlock, 5 - Reducer::kInputs)
+__global__ void reduce_rows(const __grid_constant__ ReduceParams<Rank> p) {
   using State = typename Reducer::State;
+  using Access = typename Reducer::Access;
   constexpr Batch kBatch = Reducer::kBatch;
   __shared__ State shared[kBlock];
 
@@ -104,17 +123,28 @@ __global__ __launch_bounds__(kBlock) void reduce_rows(
   const std::int64_t slots = row < m.row_count ? p.tiling.slots() : 0;
   Offsets row_start = m.rows(row);
   row_start[Reduction::kIndex] = 0;
-  State state = vector::initial_state<State>();
+  const auto inputs_at = [&](std::int64_t slot) {
+    const auto [run, first, share] = p.tiling.place(slot, kBatch);
+    const Offsets run_start = run == 0 ? row_start : advanced(row_start, p.runs(run));
+    return ReductionInputs{p.inputs, advanced(run_start, p.strides, first), p.strides, share};
+  };
+  const std::int64_t first_slot = split * m.teams.lanes() + lane;
+  const int slot_step = m.splits * m.teams.lanes();
+  // A small reduction has two batches a lane at most, so all of it is on its way before it starts.
+  const std::int64_t early_slots = starts_early() ? std::min(slots, first_slot + slot_step + 1) : 0;
+#pragma unroll 1
+  for (std::int64_t slot = first_slot; slot < early_slots; slot += slot_step) {
+    const ReductionInputs inputs = inputs_at(slot);
+    Access::template prefetch<kBatch.size()>(inputs[Reduction::kX]);
+    if (Reducer::kInputs > 1) Access::template prefetch<kBatch.size()>(inputs[Reduction::kY]);
+    if (Reducer::kInputs > 2) Access::Part::template prefetch<kBatch.size()>(inputs[Reduction::kW]);
+  }
   await_predecessor();
 
-  for (std::int64_t slot = split * m.teams.lanes() + lane; slot < slots;
-       slot += m.splits * m.teams.lanes()) {
-    const auto [run, first, share] = p.tiling.place(slot, kBatch);
-    if (share.remaining <= 0) continue;
-    const Offsets run_start = run == 0 ? row_start : advanced(row_start, p.runs(run));
-    const ReductionInputs inputs{p.inputs, advanced(run_start, p.strides, first), p.strides, share};
-    with_bounds(share.holds(kBatch),
-                [&](auto whole) { Reducer::template fold<whole>(state, inputs); });
+  State state = vector::initial_state<State>();
+  for (std::int64_t slot = first_slot; slot < slots; slot += slot_step) {
+    const ReductionInputs inputs = inputs_at(slot);
+    if (inputs.share.remaining > 0) Reducer::fold(state, inputs);
   }
 
   merge_team(state, m.teams, shared);
@@ -128,11 +158,11 @@ __global__ __launch_bounds__(kBlock) void reduce_rows(
 }
 
 /// How many partial states a lane of the second kernel loads at once.
-inline constexpr int kPartialsAtOnce = 8;
+inline constexpr int kPartialsAtOnce = 4;
 
 template <class State, int Rank>
-__global__ __launch_bounds__(kBlock) void merge_splits(
-    const __grid_constant__ MergeParams<Rank> m) {
+__launch_bounds__(kBlock, 1)
+__global__ void merge_splits(const __grid_constant__ MergeParams<Rank> m) {
   __shared__ State shared[kBlock];
   const int lane = m.teams.lane_of(threadIdx.x);
   const std::int64_t row =
@@ -144,14 +174,8 @@ __global__ __launch_bounds__(kBlock) void merge_splits(
   await_predecessor();
 
   for (int first = lane; first < splits; first += kPartialsAtOnce * m.teams.lanes()) {
-    State loaded[kPartialsAtOnce];
-#pragma unroll
-    for (int i = 0; i < kPartialsAtOnce; ++i) {
-      const int split = first + i * m.teams.lanes();
-      loaded[i] = split < splits ? partials[split] : vector::initial_state<State>();
-    }
-#pragma unroll
-    for (const State& partial : loaded) state.merge(partial);
+    merge_each<kPartialsAtOnce>(state, first, m.teams.lanes(), splits,
+                                [&](int split) { return partials[split]; });
   }
   merge_team(state, m.teams, shared);
   if (lane == 0 && row < m.row_count) m.results.write(offsets, state);

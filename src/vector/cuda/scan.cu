@@ -8,9 +8,9 @@ namespace {
 
 using vector::Reduction;
 
-/// Fills `carries` with the running total at the end of every segment but the last.
-void total_segments(const Context& context, const Scan& problem, const ScanPlan& plan,
-                    void* carries) {
+/// Fills `carries` with the total of every piece but each row's last.
+void total_pieces(const Context& context, const Scan& problem, const ScanPlan& plan,
+                  void* carries) {
   const Operand totals{carries, wide_dtype(problem.compute)};
   const std::int64_t stride = problem.axis.strides[Scan::kX];
   Reduction sums{
@@ -21,10 +21,19 @@ void total_segments(const Context& context, const Scan& problem, const ScanPlan&
   sums.reduced.push_back({plan.piece_length, {stride}});
   sums.fold();
   solve(context, sums);
+}
 
-  const std::int64_t rows = iteration_count(problem.rows);
-  solve(context,
-        Scan{totals.dtype, totals, totals, {{rows, {1, 1}}}, {plan.pieces - 1, {rows, rows}}});
+void prepare_carries(const Context& context, const Scan& problem, const ScanPlan& plan,
+                     void* carries) {
+  if (plan.route == ScanPlan::Route::look_back)
+    return clear(Launcher(context), carries, plan.scratch_bytes);
+  total_pieces(context, problem, plan, carries);
+  if (plan.route == ScanPlan::Route::walk) {
+    const Operand totals{carries, wide_dtype(problem.compute)};
+    const std::int64_t rows = iteration_count(problem.rows);
+    solve(context,
+          Scan{totals.dtype, totals, totals, {{rows, {1, 1}}}, {plan.pieces - 1, {rows, rows}}});
+  }
 }
 
 }  // namespace
@@ -33,10 +42,7 @@ void solve(const Context& context, const Scan& problem) {
   const Launcher launch(context);
   const ScanPlan plan = plan_scan(problem, launch.traits());
   const Scratch carries(context, plan.scratch_bytes);
-  if (plan.pieces > 1 && plan.route == ScanPlan::Route::tiles)
-    clear(launch, carries.as(), plan.scratch_bytes);
-  if (plan.pieces > 1 && plan.route == ScanPlan::Route::walk)
-    total_segments(context, problem, plan, carries.as());
+  if (plan.pieces > 1) prepare_carries(context, problem, plan, carries.as());
 
   visit_summed(problem.compute, [&]<class T>(Tag<T>) {
     if (!plan.packed) return launch_scan<T, Strided, Strided>(launch, problem, plan, carries.as());

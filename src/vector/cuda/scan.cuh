@@ -23,8 +23,7 @@ struct ScanParams {
   std::int64_t row_count;
   ScanPlan plan;
   Divisor by_rows;
-  /// For tiles, the look-back trees. For walkers, the carry into each later segment: [segment,
-  /// row].
+  /// The look-back trees; or for each [piece, row] a tile's total, or a segment's running total.
   void* carries;
   Indexer<Rank> rows;
 
@@ -35,104 +34,95 @@ struct ScanParams {
   }
 };
 
-/// Scans a chunk in place, from zero, and returns its total to all of its lanes.
-template <int Width, class T, int N>
-__device__ __forceinline__ T scan_chunk(T (&values)[N], int lane, int lanes) {
-  T total{};
+template <int N, class T>
+__device__ __forceinline__ void add_to_each(T carry, T* values) {
 #pragma unroll
-  for (int first = 0; first < N; first += Width) {
-    T* pack = values + first;
-#pragma unroll
-    for (int i = 1; i < Width; ++i) pack[i] = pack[i - 1] + pack[i];
-
-    T through = pack[Width - 1];
-    T before = total;
-    if (lanes > 1) {
-#pragma unroll
-      for (int delta = 1; delta < kWarp; delta *= 2) {
-        if (delta >= lanes) break;
-        const T earlier = shuffle_up(through, delta);
-        if (lane >= delta) through = earlier + through;
-      }
-      const T previous = shuffle_up(through, 1);
-      if (lane > 0) before = total + previous;
-      through = shuffle_last(through, lanes);
-    }
-    total = total + through;
-#pragma unroll
-    for (int i = 0; i < Width; ++i) pack[i] = before + pack[i];
-  }
-  return total;
+  for (int i = 0; i < N; ++i) values[i] = carry + values[i];
 }
 
-template <class Out, class T, int N>
-__device__ __forceinline__ void write_chunk(const Cursor& at, bool whole, T carry, T (&values)[N]) {
+/// Scans the lanes' packs of one step in place, and returns their total to all the lanes.
+template <int Width, class T>
+__device__ __forceinline__ T scan_packs(T* pack, int lane, int lanes) {
 #pragma unroll
-  for (T& value : values) value = carry + value;
-  with_bounds(whole, [&](auto is_whole) { Out::template write<is_whole>(at, values); });
+  for (int i = 1; i < Width; ++i) pack[i] = pack[i - 1] + pack[i];
+  T through = pack[Width - 1];
+  if (lanes == 1) return through;
+#pragma unroll
+  for (int delta = 1; delta < kWarp; delta *= 2) {
+    if (delta >= lanes) break;
+    const T earlier = shuffle_up(through, delta);
+    if (lane >= delta) through = earlier + through;
+  }
+  const T previous = shuffle_up(through, 1);
+  add_to_each<Width>(lane > 0 ? previous : T{}, pack);
+  return shuffle_last(through, lanes);
+}
+
+/// The same for a whole chunk. Halving keeps every sum pairwise.
+template <int Width, int N, class T>
+__device__ __forceinline__ T scan_chunk(T* values, int lane, int lanes) {
+  if constexpr (N == Width) {
+    return scan_packs<Width>(values, lane, lanes);
+  } else {
+    const T first_half = scan_chunk<Width, N / 2>(values, lane, lanes);
+    const T second_half = scan_chunk<Width, N / 2>(values + N / 2, lane, lanes);
+    add_to_each<N / 2>(first_half, values + N / 2);
+    return first_half + second_half;
+  }
 }
 
 /// A block takes one tile of a row, a chunk to each warp.
 template <class T, class In, class Out>
-__global__ __launch_bounds__(kScanThreads) void scan_tiles(
-    const __grid_constant__ ScanParams<In::kRank> p) {
+__launch_bounds__(kBlock, 4)
+__global__ void scan_tiles(const __grid_constant__ ScanParams<In::kRank> p) {
   using Carry = Wide<T>;
   constexpr Batch kBatch = scan_batch(In::kWidth, kDTypeOf<T>, /*tile=*/true);
-  constexpr int kWarps = kScanThreads / kWarp;
-  static_assert(kWarps * kLookBackLog2 >= 31, "each level of the look-back needs a warp");
-  __shared__ Carry warp_totals[kWarps];
-  __shared__ Carry level_sums[kWarps];
+  __shared__ Carry warp_totals[kWarpsPerBlock];
+  __shared__ Carry elder_sums[kWarpsPerBlock];
 
-  // Rows vary fastest: they may share cache lines, and it gives each tile's elders a head start.
-  const auto [tile, row] = p.by_rows.divide(blockIdx.x);
   const int warp = threadIdx.x / kWarp;
   const int lane = threadIdx.x % kWarp;
-  const Offsets row_start = p.rows(row);
-  const std::int64_t first =
-      (tile * kScanThreads + warp * kWarp) * kBatch.size() + lane * kBatch.width;
-  const Share share = share_of(kWarp * kBatch.width, p.axis.size - first);
-  const bool whole = share.holds(kBatch);
-  const LookBack<Carry> look_back(
-      static_cast<Mailbox<Carry>*>(p.carries) + row * p.plan.look_back_nodes, tile, p.plan.pieces);
+  // Rows vary fastest: they may share cache lines, and it gives each tile's elders a head start.
+  const auto batch_in_block = [&](unsigned block, Scan::Slot slot) {
+    const auto [tile, row] = p.by_rows.divide(block);
+    const std::int64_t first = (tile * kBlock + warp * kWarp) * kBatch.size() + lane * kBatch.width;
+    return p.cursor(slot, p.rows(row), first, share_of(kWarp * kBatch.width, p.axis.size - first));
+  };
+  const bool looks_back = p.plan.route == ScanPlan::Route::look_back;
+  const Cursor input = batch_in_block(blockIdx.x, Scan::kX);
+  if (looks_back && starts_early()) In::template prefetch<kBatch.size()>(input);
   await_predecessor();
 
   T values[kBatch.size()];
-  with_bounds(whole, [&](auto is_whole) {
-    In::template read<is_whole>(p.cursor(Scan::kX, row_start, first, share), values, T{});
-  });
-  const T chunk_total = scan_chunk<kBatch.width>(values, lane, kWarp);
+  In::read(input, values, T{});
+  const auto [tile, row] = p.by_rows.divide(blockIdx.x);
+  if (!looks_back) {
+    const Carry* elder = static_cast<const Carry*>(p.carries) + threadIdx.x * p.row_count + row;
+    const Carry elders = warp_sum(threadIdx.x < tile ? load(elder) : Carry{});
+    if (lane == 0) elder_sums[warp] = elders;
+  } else if (const unsigned ahead = blockIdx.x + p.plan.prefetch_distance; ahead < gridDim.x) {
+    // A tile waits for its slowest elder. Fetching ahead takes DRAM's delays out of that wait.
+    In::template prefetch<kBatch.size()>(batch_in_block(ahead, Scan::kX));
+  }
+  const T chunk_total = scan_chunk<kBatch.width, kBatch.size()>(values, lane, kWarp);
   if (lane == 0) warp_totals[warp] = convert<Carry>(chunk_total);
   __syncthreads();
 
-  // The two lowest levels are published at once, since other tiles are already waiting for them.
-  Carry total{};
-  if (threadIdx.x == 0) {
-    total = pairwise_sum<kWarps>([&](int i) { return warp_totals[i]; });
-    if (look_back.publishes(0)) look_back.publish(0, total);
+  int sums = kWarpsPerBlock;
+  if (looks_back) {
+    auto* tree = static_cast<Mailbox<Carry>*>(p.carries) + row * p.plan.look_back_nodes;
+    sums = LookBack<Carry>(tree, tile, p.plan.pieces).exchange(warp_totals, elder_sums);
   }
-  const int levels = look_back.levels();
-  if (warp < levels) {
-    const Carry elders = look_back.sum_of_elders(warp);
-    if (lane == 0) level_sums[warp] = elders;
-    total = elders + total;
-    if (threadIdx.x == 0 && look_back.publishes(1)) look_back.publish(1, total);
-  }
-  Carry carry{};
-  for (int earlier = 0; earlier < warp; ++earlier) carry = carry + warp_totals[earlier];
-  __syncthreads();
-
-  for (int level = 2; threadIdx.x == 0 && look_back.publishes(level); ++level) {
-    total = level_sums[level - 1] + total;
-    look_back.publish(level, total);
-  }
-  for (int level = 0; level < levels; ++level) carry = level_sums[level] + carry;
-  write_chunk<Out>(p.cursor(Scan::kOut, row_start, first, share), whole, convert<T>(carry), values);
+  const Carry carry = warp_sum((lane < sums ? elder_sums[lane] : Carry{}) +
+                               (lane < warp ? warp_totals[lane] : Carry{}));
+  add_to_each<kBatch.size()>(convert<T>(carry), values);
+  Out::write(batch_in_block(blockIdx.x, Scan::kOut), values);
 }
 
 /// A few lanes take one row, or one segment of it, chunk after chunk.
 template <class T, class In, class Out>
-__global__ __launch_bounds__(kBlock) void scan_walk(
-    const __grid_constant__ ScanParams<In::kRank> p) {
+__launch_bounds__(kBlock, 4)
+__global__ void scan_walk(const __grid_constant__ ScanParams<In::kRank> p) {
   constexpr Batch kBatch = scan_batch(In::kWidth, kDTypeOf<T>, /*tile=*/false);
   const int lanes = 1 << p.plan.lanes_log2;
   const int lane = threadIdx.x & (lanes - 1);
@@ -150,14 +140,11 @@ __global__ __launch_bounds__(kBlock) void scan_walk(
   for (std::int64_t done = 0; done < p.plan.piece_length; done += lanes * kBatch.size()) {
     const std::int64_t first = begin + done + lane * kBatch.width;
     const Share share = share_of(lanes * kBatch.width, std::max<std::int64_t>(end - first, 0));
-    const bool whole = share.holds(kBatch);
     T values[kBatch.size()];
-    with_bounds(whole, [&](auto is_whole) {
-      In::template read<is_whole>(p.cursor(Scan::kX, row_start, first, share), values, T{});
-    });
-    const T chunk_total = scan_chunk<kBatch.width>(values, lane, lanes);
-    write_chunk<Out>(p.cursor(Scan::kOut, row_start, first, share), whole,
-                     convert<T>(carry.total()), values);
+    In::read(p.cursor(Scan::kX, row_start, first, share), values, T{});
+    const T chunk_total = scan_chunk<kBatch.width, kBatch.size()>(values, lane, lanes);
+    add_to_each<kBatch.size()>(convert<T>(carry.total()), values);
+    Out::write(p.cursor(Scan::kOut, row_start, first, share), values);
     carry.add(chunk_total);
   }
 }
@@ -168,8 +155,8 @@ void launch_scan(const Launcher& launch, const Scan& problem, const ScanPlan& pl
   const ScanParams<In::kRank> params{
       problem.x, problem.out,   problem.axis, rows,
       plan,      Divisor(rows), carries,      Indexer<In::kRank>(problem.rows)};
-  if (plan.route == ScanPlan::Route::tiles) {
-    launch(scan_tiles<T, In, Out>, {.blocks = rows * plan.pieces, .threads = kScanThreads}, params);
+  if (plan.route != ScanPlan::Route::walk) {
+    launch(scan_tiles<T, In, Out>, {rows * plan.pieces}, params);
   } else {
     launch(scan_walk<T, In, Out>, {ceil_div(rows * plan.pieces << plan.lanes_log2, kBlock)},
            params);

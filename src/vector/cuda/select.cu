@@ -18,7 +18,8 @@ struct SelectParams {
   Indexer<> series;
 };
 
-__global__ __launch_bounds__(kBlock) void select_segments(const __grid_constant__ SelectParams p) {
+__launch_bounds__(kBlock)
+__global__ void select_segments(const __grid_constant__ SelectParams p) {
   const Selection& s = p.selection;
   const auto [series, segment] = p.by_segments.divide(global_thread() / kWarp);
   const int lane = threadIdx.x % kWarp;
@@ -49,7 +50,7 @@ void solve(const Context& context, const vector::ClusterSelection& problem) {
   const SelectParams params{s, iteration_count(problem.series), Divisor(s.segments),
                             Indexer<>(problem.series)};
   const Launcher launch(context);
-  launch(select_segments, {ceil_div(params.series_count * s.segments, kBlock / kWarp)}, params);
+  launch(select_segments, {ceil_div(params.series_count * s.segments, kWarpsPerBlock)}, params);
 }
 
 }  // namespace warpfuse::cuda

@@ -12,22 +12,24 @@ struct Sum {
     using Access = Reader;
     using State = Accumulator<T>;
     static constexpr Batch kBatch = kBatchOf<Access, T>;
+    static constexpr int kInputs = kKind == Reduction::Kind::sum   ? 1
+                                   : kKind == Reduction::Kind::dot ? 2
+                                                                   : 3;
     static constexpr int kSize = kBatch.size();
 
-    template <bool kWhole>
     static __device__ __forceinline__ void fold(State& state, const ReductionInputs& inputs) {
       T x[kSize];
-      Access::template read<kWhole>(inputs[Reduction::kX], x, T{});
-      if constexpr (kKind == Reduction::Kind::sum) {
+      Access::read(inputs[Reduction::kX], x, T{});
+      if constexpr (kInputs == 1) {
         state.add(pairwise_sum<kSize>([&](int i) { return x[i]; }));
       } else {
         T y[kSize];
-        Access::template read<kWhole>(inputs[Reduction::kY], y, T{});
-        if constexpr (kKind == Reduction::Kind::dot) {
+        Access::read(inputs[Reduction::kY], y, T{});
+        if constexpr (kInputs == 2) {
           state.add(pairwise_sum<kSize>([&](int i) { return x[i] * y[i]; }));
         } else {
           Weight w[kSize];
-          Access::Part::template read<kWhole>(inputs[Reduction::kW], w, convert<Weight>(1.0F));
+          Access::Part::read(inputs[Reduction::kW], w, convert<Weight>(1.0F));
           state.add(pairwise_sum<kSize>([&](int i) { return x[i] * y[i] / w[i]; }));
         }
       }

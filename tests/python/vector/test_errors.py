@@ -48,10 +48,9 @@ def good_values(argument):
     return np.ones(SHAPE[-1], I64) if argument == "indices" else np.ones(SHAPE, F32)
 
 
-@pytest.mark.parametrize(("name", "argument"), EVERY_ARGUMENT)
+@pytest.mark.parametrize(("name", "argument"), [a for a in EVERY_ARGUMENT if a != ("take", "x")])
 def test_an_unsupported_dtype(backend, name, argument):
-    taken_by_take = ["bool", "int8", "uint8", "int16"]
-    for dtype in ["uint32", *([] if (name, argument) == ("take", "x") else taken_by_take)]:
+    for dtype in ["bool", "int8", "uint8", "int16", "uint32"]:
         bad = Placed(backend, good_values(argument).astype(dtype))
         assert_refused(backend, name, TypeError, [argument], **{argument: bad})
 

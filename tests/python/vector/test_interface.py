@@ -212,3 +212,11 @@ def test_storage_that_only_numpy_has(backend, rng, name, allocate):
             written = operands[0] if name == "multiply_and_add" else out.get("out")
             assert written is None or results[0] is written
             case.verify(backend, [r.astype(r.dtype.newbyteorder("=")) for r in results])
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint8", "int16", "uint16", "uint32", "uint64"])
+def test_take_moves_dtypes_that_have_no_arithmetic_here(backend, rng, dtype):
+    x, indices = rng.integers(0, 100, (5, 48)).astype(dtype), np.array([4, -5, 2, 2])
+    for axis in (0, 1):
+        result = backend.read(wf.take(backend.array(x), backend.array(indices), axis))
+        np.testing.assert_array_equal(result, np.take(x, indices, axis), strict=True)

@@ -35,12 +35,12 @@ def spread(values, length, dtype, background=0):
     return x
 
 
-def check_comparisons(backend, values, dtype, background=0, names=EXTREMES):
+def check_comparisons(backend, values, dtype, background=0):
     for length in LENGTHS:
         x = spread(values, length, dtype, background)
-        for name in names:
+        for name in EXTREMES:
             Case(name, x).check(backend)
-    for name in names:
+    for name in EXTREMES:
         columns = np.stack([spread(values, 1000, dtype, background)] * 3, axis=1)
         Case(name, columns, axis=0).check(backend)
 
@@ -86,8 +86,7 @@ def test_the_first_nan_wins(backend, values, dtype):
 def test_complex_numbers_order_by_real_then_imaginary_part(backend, dtype):
     check_comparisons(backend, [2 - 1j, 1 + 9j, 2 + 1j, -2 + 1j, -2 - 1j], dtype)
     check_comparisons(backend, [9, complex(1, NAN), -9], dtype)
-    # Of several NaNs, min and max may return any; only a location promises the first.
-    check_comparisons(backend, [9, complex(1, NAN), complex(NAN, 1)], dtype, names=["max_loc"])
+    check_comparisons(backend, [9, complex(1, NAN), complex(NAN, 1)], dtype)
 
 
 @pytest.mark.parametrize("dtype", COMPLEXES, ids=str)
