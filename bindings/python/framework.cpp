@@ -43,6 +43,7 @@ std::optional<View> with_element_strides(View view) {
 Framework::Framework(nb::handle adapter)
     : name_(nb::cast<std::string>(adapter.attr("name"))),
       array_types_(adapter.attr("array_types")),
+      plain_type_(adapter.attr("plain_type")),
       empty_(adapter.attr("empty")),
       stream_(adapter.attr("stream")),
       layout_(adapter.attr("layout")),
@@ -66,6 +67,7 @@ std::optional<View> Framework::view(nb::handle array, const Argument& argument) 
     argument.checks.fail<TypeError>(argument.name, " is a ", type_name_of(array), "; expected a ",
                                     name_, " array, like the first argument");
   }
+  if (!plain_type_.is_none() && !array.type().is(plain_type_)) return std::nullopt;
   std::optional<View> view = exchange_ != nullptr ? from_dlpack(array, argument)
                              : layout_.is_none()  ? from_array_struct(array, argument)
                                                   : from_layout(array, argument);

@@ -28,7 +28,8 @@ class Framework {
   explicit Framework(nb::handle adapter);
 
   /// Nullopt if a View cannot address the array: it is misaligned, byte-swapped, or has strides
-  /// that are not whole elements. The adapter then works on a copy.
+  /// that are not whole elements. So too if it must be unwrapped. The adapter then finds a
+  /// stand-in.
   [[nodiscard]] std::optional<View> view(nb::handle array, const Argument& argument) const;
 
   /// An uninitialised row-major array on the device of `like`.
@@ -45,6 +46,7 @@ class Framework {
 
   std::string name_;
   nb::object array_types_;
+  nb::object plain_type_;
   nb::object empty_;
   nb::object stream_;
   nb::object layout_;

@@ -39,9 +39,7 @@ class Operator:
         self.updated = tuple(i for i, (_, role) in enumerate(self.inputs) if role == "updated")
         DECLARED.append(self)
 
-    def __call__(
-        self, inputs: tuple[Array, ...], options: tuple[Any, ...], out: Array = None
-    ) -> Any:
+    def run(self, inputs: tuple[Array, ...], options: tuple[Any, ...], out: Array = None) -> Any:
         """Run on the first input's framework. Returns the results, or else what was updated."""
         torch = sys.modules.get("torch")
         if (

@@ -63,7 +63,7 @@ def sum(
 
     `dtype` sets the result's dtype, and the arithmetic's if it is wider than the operands'.
     """
-    return _SUM((x,), (axis, dtype_name(dtype), keepdims), out)
+    return _SUM.run((x,), (axis, dtype_name(dtype), keepdims), out)
 
 
 def dot(
@@ -76,7 +76,7 @@ def dot(
     out: Array = None,
 ) -> Array:
     """The sum of `x * y` along `axis`, without conjugation. The operands broadcast."""
-    return _DOT((x, y), (axis, dtype_name(dtype), keepdims), out)
+    return _DOT.run((x, y), (axis, dtype_name(dtype), keepdims), out)
 
 
 def inner(
@@ -89,7 +89,7 @@ def inner(
     out: Array = None,
 ) -> Array:
     """The sum of `conj(x) * y` along `axis`. The operands broadcast."""
-    return _INNER((x, y), (axis, dtype_name(dtype), keepdims), out)
+    return _INNER.run((x, y), (axis, dtype_name(dtype), keepdims), out)
 
 
 vdot = inner
@@ -106,44 +106,44 @@ def weighted_inner(
     out: Array = None,
 ) -> Array:
     """The sum of `conj(x) * y / w` along `axis`. Without `w` this is `inner`."""
-    return _WEIGHTED_INNER((x, y, w), (axis, dtype_name(dtype), keepdims), out)
+    return _WEIGHTED_INNER.run((x, y, w), (axis, dtype_name(dtype), keepdims), out)
 
 
 def min(x: Array, axis: Axes = -1, *, keepdims: bool = False, out: Array = None) -> Array:
     """The smallest value along `axis`, or NaN if there is one."""
-    return _MIN((x,), (axis, keepdims), out)
+    return _MIN.run((x,), (axis, keepdims), out)
 
 
 def max(x: Array, axis: Axes = -1, *, keepdims: bool = False, out: Array = None) -> Array:
     """The largest value along `axis`, or NaN if there is one."""
-    return _MAX((x,), (axis, keepdims), out)
+    return _MAX.run((x,), (axis, keepdims), out)
 
 
 def max_loc(x: Array, axis: Axes = -1, *, keepdims: bool = False) -> tuple[Array, Array]:
     """The largest value along `axis` and its int64 index. The first tie or NaN wins."""
-    value, index = _MAX_LOC((x,), (axis, keepdims))
+    value, index = _MAX_LOC.run((x,), (axis, keepdims))
     return value, index
 
 
 def abs_max_loc(x: Array, axis: Axes = -1, *, keepdims: bool = False) -> tuple[Array, Array]:
     """The largest magnitude along `axis` and its int64 index. The first tie or NaN wins."""
-    magnitude, index = _ABS_MAX_LOC((x,), (axis, keepdims))
+    magnitude, index = _ABS_MAX_LOC.run((x,), (axis, keepdims))
     return magnitude, index
 
 
 def cumsum(x: Array, axis: int | None = -1, *, dtype: Any = None, out: Array = None) -> Array:
     """The inclusive running sum along `axis`. None flattens. `out` may be `x`."""
-    return _CUMSUM((x,), (axis, dtype_name(dtype)), out)
+    return _CUMSUM.run((x,), (axis, dtype_name(dtype)), out)
 
 
 def squared_norm(x: Array, *, out: Array = None) -> Array:
     """`x.real**2 + x.imag**2`, as a real array."""
-    return _SQUARED_NORM((x,), (), out)
+    return _SQUARED_NORM.run((x,), (), out)
 
 
 def correlate(x: Array, y: Array, *, out: Array = None) -> Array:
     """`conj(x) * y`, element by element. `out` may be `x` or `y`."""
-    return _CORRELATE((x, y), (), out)
+    return _CORRELATE.run((x, y), (), out)
 
 
 def multiply_and_add(x: Array, y: Array, factor: complex | Array) -> Array:
@@ -154,8 +154,8 @@ def multiply_and_add(x: Array, y: Array, factor: complex | Array) -> Array:
     if isinstance(factor, np.generic):
         factor = factor.item()
     if hasattr(factor, "shape"):
-        return _MULTIPLY_AND_ADD((x, y, factor), (0,))
-    return _MULTIPLY_AND_ADD((x, y, None), (factor,))
+        return _MULTIPLY_AND_ADD.run((x, y, factor), (0,))
+    return _MULTIPLY_AND_ADD.run((x, y, None), (factor,))
 
 
 def take(x: Array, indices: Array, axis: int | None = -1, *, out: Array = None) -> Array:
@@ -164,7 +164,7 @@ def take(x: Array, indices: Array, axis: int | None = -1, *, out: Array = None) 
     An index out of range raises IndexError on the CPU. On the GPU it gives 0, unless the
     environment has WARPFUSE_CHECK=1.
     """
-    return _TAKE((x, indices), (axis,), out)
+    return _TAKE.run((x, indices), (axis,), out)
 
 
 def threshold_and_cluster(
@@ -176,5 +176,5 @@ def threshold_and_cluster(
     above `threshold`, above the left window's largest and not below the right's. `values` and
     `indices` have a slot for each window: `count` kept samples in order, then 0 and -1.
     """
-    values, indices, count = _THRESHOLD_AND_CLUSTER((x,), (threshold, window, axis))
+    values, indices, count = _THRESHOLD_AND_CLUSTER.run((x,), (threshold, window, axis))
     return values, indices, count

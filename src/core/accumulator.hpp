@@ -23,7 +23,7 @@ struct Accumulator {
 
   WARPFUSE_SHARED void add(Wide<T> term) { sum += term; }
   WARPFUSE_SHARED void merge(const Accumulator& other) { sum += other.sum; }
-  [[nodiscard]] WARPFUSE_SHARED Wide<T> total() const { return sum; }
+  [[nodiscard]] WARPFUSE_SHARED Wide<T> value() const { return sum; }
 };
 
 /// Doubles carry the rounding error of each addition along (Knuth's two-sum).
@@ -43,7 +43,7 @@ struct Accumulator<double> {
     error += other.error;
   }
   /// After an infinity the error is NaN, and the plain sum is the answer.
-  [[nodiscard]] WARPFUSE_SHARED double total() const {
+  [[nodiscard]] WARPFUSE_SHARED double value() const {
     return std::isfinite(error) ? sum + error : sum;
   }
 };
@@ -62,7 +62,7 @@ struct Accumulator<Complex<T>> {
     re.merge(other.re);
     im.merge(other.im);
   }
-  [[nodiscard]] WARPFUSE_SHARED Complex<double> total() const { return {re.total(), im.total()}; }
+  [[nodiscard]] WARPFUSE_SHARED Complex<double> value() const { return {re.value(), im.value()}; }
 };
 
 /// Combines term(First), ..., term(First + Count - 1) as a balanced tree, keeping their order.

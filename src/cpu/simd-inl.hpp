@@ -95,8 +95,9 @@ HWY_INLINE auto tree_sum(const VectorAt& vector_at, std::int64_t first, std::int
   if constexpr (Vectors == 1) {
     return vector_at(first);
   } else {
-    return (tree_sum<Vectors / 2>(vector_at, first, step) +
-            tree_sum<Vectors / 2>(vector_at, first + Vectors / 2 * step, step));
+    // Two statements, so that loads go up through memory as the prefetcher expects.
+    const auto low = tree_sum<Vectors / 2>(vector_at, first, step);
+    return low + tree_sum<Vectors / 2>(vector_at, first + Vectors / 2 * step, step);
   }
 }
 

@@ -33,7 +33,8 @@ struct Packed {
     const Stored* first = at.operand.as<Stored>() + at.offset;
     Elements filler;
 #pragma unroll
-    for (Stored& element : filler.elements) element = convert<Stored>(with_sign(at.operand, fill));
+    for (int i = 0; i < Width; ++i)
+      filler.elements[i] = convert<Stored>(with_sign(at.operand, fill));
 
     Words packs[kPacks];
 #pragma unroll
@@ -136,7 +137,7 @@ struct Strided {
   template <class T, int N>
   static __device__ __forceinline__ void read(const Cursor& at, T (&values)[N], T fill) {
 #pragma unroll
-    for (T& value : values) value = at.operand.apply_signs(fill);
+    for (int i = 0; i < N; ++i) values[i] = at.operand.apply_signs(fill);
     visit_stored(at.operand.dtype, [&]<class Stored>(Tag<Stored>) {
       if constexpr (std::is_same_v<Stored, T>) {
         load_each(at, values);
@@ -151,7 +152,7 @@ struct Strided {
     // A branch, so that plain operands do not wait here for their loads.
     if (at.operand.conjugate || at.operand.negated) {
 #pragma unroll
-      for (T& value : values) value = at.operand.apply_signs(value);
+      for (int i = 0; i < N; ++i) values[i] = at.operand.apply_signs(values[i]);
     }
   }
 

@@ -1,8 +1,6 @@
 // Shuffles of any plain type, and what is built on them. All 32 lanes must take part.
 #pragma once
 
-#include <cstring>
-
 #include "cuda/tiling.hpp"
 
 namespace warpfuse::cuda {
@@ -12,12 +10,13 @@ inline constexpr unsigned kAllLanes = 0xffffffffU;
 template <class T, class Shuffle>
 __device__ __forceinline__ T shuffle_words(T value, Shuffle shuffle) {
   static_assert(sizeof(T) % 4 == 0);
-  unsigned words[sizeof(T) / 4];
-  std::memcpy(words, &value, sizeof(T));
+  struct Words {
+    unsigned word[sizeof(T) / 4];
+  };
+  auto words = __builtin_bit_cast(Words, value);
 #pragma unroll
-  for (unsigned& word : words) word = shuffle(word);
-  std::memcpy(&value, words, sizeof(T));
-  return value;
+  for (unsigned i = 0; i < sizeof(T) / 4; ++i) words.word[i] = shuffle(words.word[i]);
+  return __builtin_bit_cast(T, words);
 }
 
 template <class T>

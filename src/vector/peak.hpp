@@ -126,6 +126,8 @@ struct Peak {
     return {Order::key(Order::worst()), std::numeric_limits<std::int64_t>::max()};
   }
 
+  [[nodiscard]] WARPFUSE_SHARED auto value() const { return Order::result(key); }
+
   WARPFUSE_SHARED void merge(const Peak& other) {
     const bool wins = beats(other.key, key) | ((other.index < index) & !beats(key, other.key));
     key = wins ? other.key : key;

@@ -8,32 +8,35 @@
 
 namespace warpfuse::vector {
 
-/// Where a row's finished state goes.
-struct ReductionResults {
-  Operand value;
-  Operand index;
-
-  template <class T>
-  WARPFUSE_SHARED void write(const Offsets& row, const Accumulator<T>& state) const {
-    store_element(value, row[Reduction::kValue], state.total());
-  }
-
-  template <class Order>
-  WARPFUSE_SHARED void write(const Offsets& row, const Peak<Order>& state) const {
-    store_element(value, row[Reduction::kValue], Order::result(state.key));
-    if (index.data != nullptr) store_element(index, row[Reduction::kIndex], state.index);
-  }
+/// A state is a Peak, which has one, or an Accumulator.
+template <class State>
+inline constexpr bool kHasIndex = requires(State state) {
+  state.index;
 };
 
 /// The state of a row before its first element.
 template <class State>
 WARPFUSE_SHARED State initial_state() {
-  if constexpr (requires { State::none(); }) {
+  if constexpr (kHasIndex<State>) {
     return State::none();
   } else {
     return State{};
   }
 }
+
+/// Where a row's finished state goes.
+struct ReductionResults {
+  Operand value;
+  Operand index;
+
+  template <class State>
+  WARPFUSE_SHARED void write(const Offsets& row, const State& state) const {
+    store_element(value, row[Reduction::kValue], state.value());
+    if constexpr (kHasIndex<State>) {
+      if (index.data != nullptr) store_element(index, row[Reduction::kIndex], state.index);
+    }
+  }
+};
 
 /// Calls `f(Tag<Order>{})` for a reduction that finds a peak among values of type T.
 template <class T, class F>

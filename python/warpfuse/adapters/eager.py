@@ -31,6 +31,9 @@ class EagerAdapter:
     """Address, GPU number or -1, shape and byte strides. Without it, `__array_struct__` is read."""
     dlpack_exchange: object = None
     """DLPack's C exchange API, which replaces `stream` and `layout` at a fraction of their cost."""
+    plain_type: type | None = None
+    """If given, an array of any other type goes through `unwrap`, with its name for errors."""
+    unwrap: Callable[[str, Array], Array] = lambda _, array: array
     lazy_signs: bool = False
     """Arrays have `is_conj()` and `is_neg()`, which no exchange protocol reports."""
 
@@ -43,23 +46,25 @@ class EagerAdapter:
     ) -> Any:
         result = op.native.invoke(self.native, inputs, options, out)
         if result is NotImplemented:
-            result = self._call_on_copies(op, inputs, options, out)
+            result = self._call_on_stand_ins(op, inputs, options, out)
         return result if op.result_count else inputs[op.updated[0]]
 
-    def _call_on_copies(
+    def _call_on_stand_ins(
         self, op: Operator, inputs: tuple[Array, ...], options: tuple[Any, ...], out: Array
     ) -> Any:
         """Kernels need aligned elements in native byte order. Other arrays go through a copy."""
         names = (*(name for name, _ in op.inputs), "out")
-        *usable, usable_out = (
-            array
-            if array is None or self.native.can_address(array, op.name, name)
-            else self._aligned_copy(array)
-            for array, name in zip((*inputs, out), names, strict=True)
-        )
-        result = op.native.invoke(self.native, tuple(usable), options, usable_out)
+        plain = [
+            self.unwrap(f"{op.name}: {name}", x)
+            for name, x in zip(names, (*inputs, out), strict=True)
+        ]
+        usable = [
+            x if x is None or self.native.can_address(x, op.name, name) else self._aligned_copy(x)
+            for name, x in zip(names, plain, strict=True)
+        ]
+        result = op.native.invoke(self.native, tuple(usable[:-1]), options, usable[-1])
         for array, copy in zip(
-            op.written(inputs, out), op.written(usable, usable_out), strict=True
+            op.written(plain, plain[-1]), op.written(usable, usable[-1]), strict=True
         ):
             if copy is not array:
                 self.copy(array, copy)

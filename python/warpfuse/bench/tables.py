@@ -1,8 +1,10 @@
 """A run in words and table cells, the same for the terminal, the chart and the report."""
 
 import statistics
+from collections import defaultdict
 from typing import NamedTuple
 
+from warpfuse.bench.case import WARPFUSE
 from warpfuse.bench.results import SMALLEST_KERNEL, CaseResult, GroupResult, Run, Timing
 
 ABSENT = "-"
@@ -43,8 +45,24 @@ def group_summary(group: GroupResult) -> str:
     return (
         f"Geometric mean {ratio_text(statistics.geometric_mean(ratios.values()))} the best peer's "
         f"speed over {len(ratios)} case{'s' * (len(ratios) != 1)}; "
-        f"worst {ratio_text(ratios[worst])} ({worst})."
+        f"worst {ratio_text(ratios[worst])} ({worst}).{_means_by_framework(group)}"
     )
+
+
+def _means_by_framework(group: GroupResult) -> str:
+    """The same mean for someone who has one framework; torch.compile counts as part of torch."""
+    ratios: dict[str, dict[str, float]] = defaultdict(dict)
+    for case in group.cases:
+        for timing in case.timings:
+            if case.ours is not None and timing.library != WARPFUSE:
+                best = ratios[timing.library.partition(".")[0]]
+                ratio = timing.microseconds / case.ours.microseconds
+                best[case.name] = min(ratio, best.get(case.name, ratio))
+    means = [
+        f"{name} {ratio_text(statistics.geometric_mean(best.values()))}"
+        for name, best in ratios.items()
+    ]
+    return f" Against each framework's best alone: {', '.join(means)}." if len(means) > 1 else ""
 
 
 def ratio_text(ratio: float | None) -> str:

@@ -58,7 +58,7 @@ HWY_INLINE std::int64_t scan_groups(const T* x, std::int64_t i, std::int64_t cou
   using S = Narrow<T>;
   constexpr std::int64_t kGroup = std::int64_t{Vectors} * S::kWidth;
   while (i + kGroup <= count) {
-    const auto base = S::splat(convert<T>(carry.total()));
+    const auto base = S::splat(convert<T>(carry.value()));
     auto running = S::zero();
     for (int group = 0; group < 6 && i + kGroup <= count; ++group, i += kGroup) {
       std::array<typename S::Vec, Vectors> sums;
@@ -82,7 +82,7 @@ void along(const T* x, std::int64_t count, Accumulator<T>& carry_in_out, T* out)
   }
   for (; i < count; ++i) {
     carry.add(x[i]);
-    out[i] = convert<T>(carry.total());
+    out[i] = convert<T>(carry.value());
   }
   carry_in_out = carry;
 }
@@ -91,7 +91,7 @@ template <class T>
 void across(const T* x, std::int64_t count, Accumulator<T>* HWY_RESTRICT carries, T* out) {
   for (std::int64_t i = 0; i < count; ++i) carries[i].add(x[i]);
   if (out == nullptr) return;
-  for (std::int64_t i = 0; i < count; ++i) out[i] = convert<T>(carries[i].total());
+  for (std::int64_t i = 0; i < count; ++i) out[i] = convert<T>(carries[i].value());
 }
 
 PerType<ScanKernels> scan_table() {

@@ -1,7 +1,6 @@
-// A thread takes one slot: it reads its batch of every input, and only then writes. So a result may
+// A thread reads its batch of every input, and only then writes. So a result may
 // replace an input.
-#include "core/indexer.hpp"
-#include "cuda/launch.cuh"
+#include "cuda/thread_batches.cuh"
 #include "vector/backends.hpp"
 #include "vector/cuda/batches.cuh"
 
@@ -15,9 +14,7 @@ template <class T, int Rank>
 struct MapParams {
   Operand operands[4];
   T constant;
-  Offsets strides;
-  Tiling tiling;
-  Indexer<Rank> runs;
+  ThreadBatches<Rank> batches;
 };
 
 template <class T, Operation kOperation, class Access, class Cursors>
@@ -44,7 +41,7 @@ __device__ __forceinline__ void map_batch(const Cursors& cursor, T constant) {
         const Cursor at = cursor(Elementwise::kFactor);
         T factors[kFactors];
 #pragma unroll
-        for (T& factor : factors) factor = constant;
+        for (int i = 0; i < kFactors; ++i) factors[i] = constant;
         if (at.operand.data != nullptr) Strided::read(at, factors, T{});
 #pragma unroll
         for (int i = 0; i < kSize; ++i) x[i] = x[i] + factors[i % kFactors] * y[i];
@@ -56,15 +53,13 @@ __device__ __forceinline__ void map_batch(const Cursors& cursor, T constant) {
 
 template <class T, Operation kOperation, class Access>
 __launch_bounds__(kBlock, 3)
-__global__ void map_slots(const __grid_constant__ MapParams<T, Access::kRank> p) {
-  constexpr Batch kBatch = kBatchOf<Access, T>;
-  const Tiling::Place place = p.tiling.place(global_thread(), kBatch);
-  const Offsets offsets = advanced(p.runs(place.run), p.strides, place.first);
+__global__ void map_elements(const __grid_constant__ MapParams<T, Access::kRank> p) {
+  const auto mine = p.batches.mine(kBatchOf<Access, T>);
   await_predecessor();
-  if (global_thread() >= p.tiling.slots() || place.share.remaining <= 0) return;
+  if (mine.share.remaining <= 0) return;
 
   const auto cursor = [&](int slot) {
-    return Cursor{p.operands[slot], offsets[slot], p.strides[slot], place.share};
+    return Cursor{p.operands[slot], mine.offsets[slot], p.batches.strides()[slot], mine.share};
   };
   map_batch<T, kOperation, Access>(cursor, p.constant);
 }
@@ -73,11 +68,9 @@ template <class T, Operation kOperation, class Access>
 void launch_map(const Context& context, const Elementwise& problem) {
   const MapParams<T, Access::kRank> params{{problem.out, problem.x, problem.y, problem.factor},
                                            scalar_as<T>(problem.constant),
-                                           problem.loop[0].strides,
-                                           Tiling(problem.loop, kBatchOf<Access, T>, kWarpLog2),
-                                           Indexer<Access::kRank>(outer_dims(problem.loop))};
+                                           {problem.loop, kBatchOf<Access, T>}};
   const Launcher launch(context);
-  launch(map_slots<T, kOperation, Access>, {ceil_div(params.tiling.slots(), kBlock)}, params);
+  launch(map_elements<T, kOperation, Access>, params.batches.grid(), params);
 }
 
 template <class T, Operation kOperation>

@@ -1,7 +1,6 @@
 // A thread loads a few indices, then all the elements that they name, then stores them.
 #include "core/element_access.hpp"
-#include "core/indexer.hpp"
-#include "cuda/launch.cuh"
+#include "cuda/thread_batches.cuh"
 #include "vector/backends.hpp"
 #include "vector/cuda/plan.hpp"
 
@@ -19,19 +18,16 @@ struct GatherParams {
   const void* indices;
   SignFlip flip;
   std::int64_t extent;
-  Offsets strides;
-  Tiling tiling;
   Indexer<> source;
-  Indexer<> runs;
+  ThreadBatches<> batches;
 };
 
 template <class Bits, class Index>
 __launch_bounds__(kBlock)
-__global__ void gather_slots(const __grid_constant__ GatherParams p) {
-  const auto [run, first, share] = p.tiling.place(global_thread(), {1, kPerThread});
-  const Offsets at = advanced(p.runs(run), p.strides, first);
+__global__ void gather_elements(const __grid_constant__ GatherParams p) {
+  const auto [at, share] = p.batches.mine({1, kPerThread});
+  const Offsets& strides = p.batches.strides();
   await_predecessor();
-  if (global_thread() >= p.tiling.slots()) return;
 
   std::int64_t positions[kPerThread];
 #pragma unroll
@@ -39,7 +35,7 @@ __global__ void gather_slots(const __grid_constant__ GatherParams p) {
     const int step = i * share.step;
     positions[i] =
         step < share.remaining
-            ? static_cast<const Index*>(p.indices)[at[kIndices] + step * p.strides[kIndices]]
+            ? static_cast<const Index*>(p.indices)[at[kIndices] + step * strides[kIndices]]
             : p.extent;
   }
   Bits elements[kPerThread] = {};  // what an index out of range gives
@@ -47,14 +43,14 @@ __global__ void gather_slots(const __grid_constant__ GatherParams p) {
   for (int i = 0; i < kPerThread; ++i) {
     const std::int64_t position = positions[i] < 0 ? positions[i] + p.extent : positions[i];
     if (position < 0 || position >= p.extent) continue;
-    elements[i] = load(static_cast<const Bits*>(p.x) + at[kX] + i * share.step * p.strides[kX] +
+    elements[i] = load(static_cast<const Bits*>(p.x) + at[kX] + i * share.step * strides[kX] +
                        p.source(position)[kX]);
   }
 #pragma unroll
   for (int i = 0; i < kPerThread; ++i) {
     const int step = i * share.step;
     if (step < share.remaining)
-      store(static_cast<Bits*>(p.out) + at[kOut] + step * p.strides[kOut], p.flip(elements[i]));
+      store(static_cast<Bits*>(p.out) + at[kOut] + step * strides[kOut], p.flip(elements[i]));
   }
 }
 
@@ -67,15 +63,13 @@ void solve(const Context& context, const Gather& given) {
                             problem.indices.data,
                             problem.flip,
                             iteration_count(problem.source),
-                            problem.loop[0].strides,
-                            Tiling(problem.loop, {1, kPerThread}, kWarpLog2),
                             Indexer<>(problem.source),
-                            Indexer<>(outer_dims(problem.loop))};
+                            {problem.loop, {1, kPerThread}}};
   const Launcher launch(context);
   visit_bits(problem.element_bytes, [&]<class Bits>(Tag<Bits>) {
-    launch(problem.indices.dtype == DType::i32 ? gather_slots<Bits, std::int32_t>
-                                               : gather_slots<Bits, std::int64_t>,
-           {ceil_div(params.tiling.slots(), kBlock)}, params);
+    launch(problem.indices.dtype == DType::i32 ? gather_elements<Bits, std::int32_t>
+                                               : gather_elements<Bits, std::int64_t>,
+           params.batches.grid(), params);
   });
 }
 

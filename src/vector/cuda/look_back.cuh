@@ -82,6 +82,7 @@ class LookBack {
     T total{};
     if (warp == 0) total = warp_sum(threadIdx.x < kWarpsPerBlock ? warp_totals[threadIdx.x] : T{});
     if (leader && publishes(0)) publish(0, total);
+    __syncwarp();  // or the other lanes could spin below before the leader has published
     if (warp < levels) {
       const T elders = sum_of_elders(warp);
       if (threadIdx.x % kWarp == 0) level_sums[warp] = elders;
@@ -121,7 +122,7 @@ class LookBack {
         if (sibling < elders) ready &= group[sibling].try_read(total);
         return total;
       });
-    } while (!ready);
+    } while (!__all_sync(kAllLanes, ready));
     return warp_sum(sum);
   }
 

@@ -1,40 +1,48 @@
 #pragma once
 
-#include "vector/cuda/reduce.cuh"
+#include "vector/cuda/reducer.cuh"
 
 namespace warpfuse::cuda {
 
-/// Indices rise through a batch, so within one the first best wins without comparing any.
 template <class Order>
 struct FindPeak {
-  template <class Reader>
+  template <class Access>
   struct Reducer {
-    using Access = Reader;
+    using Value = typename Order::Value;
     using State = vector::Peak<Order>;
-    static constexpr Batch kBatch = kBatchOf<Access, typename Order::Value>;
     static constexpr int kInputs = 1;
 
-    struct Entrant {
-      typename Order::Key key;
-      unsigned number;
-    };
-
-    static __device__ __forceinline__ void fold(State& state, const ReductionInputs& inputs) {
-      typename Order::Value x[kBatch.size()];
+    /// A tournament. Indices rise through a batch, so ties go left without comparing any.
+    static __device__ __forceinline__ void along(State& state, const ReductionInputs& inputs) {
+      constexpr Batch kBatch = kBatchOf<Access, Value>;
+      Value x[kBatch.size()];
       Access::read(inputs[Reduction::kX], x, Order::worst());
-      const Entrant best = fold_tree<kBatch.size()>(
-          [&](unsigned i) {
-            return Entrant{Order::key(x[i]), i};
-          },
-          [](Entrant a, Entrant b) {
-            const bool later_wins = vector::beats(b.key, a.key);
-            return Entrant{later_wins ? b.key : a.key, later_wins ? b.number : a.number};
-          });
+      const auto enter = [&](unsigned i) { return Entrant{Order::key(x[i]), i}; };
+      const Entrant best = fold_tree<kBatch.size()>(enter, [](Entrant left, Entrant right) {
+        const bool upset = vector::beats(right.key, left.key);
+        return Entrant{upset ? right.key : left.key, upset ? right.number : left.number};
+      });
       const int position =
           best.number / kBatch.width * inputs.share.step + best.number % kBatch.width;
       state.merge({best.key, inputs.offsets[Reduction::kIndex] +
                                  position * inputs.strides[Reduction::kIndex]});
     }
+
+    template <int N>
+    static __device__ __forceinline__ void across(State (&states)[N],
+                                                  const ReductionInputs& inputs) {
+      Value x[N];
+      Access::read(inputs[Reduction::kX], x, Order::worst());
+#pragma unroll
+      for (int i = 0; i < N; ++i)
+        states[i].merge({Order::key(x[i]), inputs.offsets[Reduction::kIndex]});
+    }
+
+   private:
+    struct Entrant {
+      typename Order::Key key;
+      unsigned number;
+    };
   };
 };
 

@@ -75,7 +75,18 @@ std::int64_t useful_splits(std::int64_t row_blocks, std::int64_t batches_per_lan
   return std::clamp<std::int64_t>(wanted, 1, std::min(batches_per_lane, kMostSplits));
 }
 
+/// Below these sizes a row costs more to find than to read. Rows that lie end to end qualify less
+/// readily, because a thread then reads them in strides and relies on the L1 cache.
+bool is_short(std::int64_t length, DType stored, const Dim& neighbours, bool along_columns) {
+  return neighbours.size >= kWarp && length * itemsize(stored) <= (along_columns ? 48 : 24);
+}
+
 }  // namespace
+
+bool has_short_rows(const Reduction& problem) {
+  return problem.reduced.size() == 1 && is_short(problem.reduced[0].size, problem.x.dtype,
+                                                 problem.kept[0], problem.along_columns());
+}
 
 ReductionPlan plan_reduction(const Reduction& problem, int state_bytes, DeviceTraits device) {
   const bool packed = packs(problem);
@@ -120,6 +131,11 @@ ScanPlan plan_scan(const Scan& problem, DeviceTraits device) {
   const std::int64_t length = problem.axis.size;
   const int carry_bytes = itemsize(wide_dtype(problem.compute));
   ScanPlan plan{ScanPlan::Route::walk, packed, 1, length, 0, 0, 0, 0};
+
+  if (!packed && is_short(length, stored, problem.rows[0], problem.along_columns())) {
+    plan.route = ScanPlan::Route::short_rows;
+    return plan;
+  }
 
   // Enough neighbouring rows to fill a 32-byte sector: a thread each.
   if (problem.along_columns() &&

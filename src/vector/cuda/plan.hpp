@@ -22,6 +22,11 @@ constexpr bool has_packed_kernel(DType stored, DType compute, bool sums) {
 constexpr Batch packed_batch(DType stored) { return {kPackBytes / itemsize(stored), 4}; }
 constexpr Batch strided_batch(DType compute) { return {1, 64 / itemsize(compute)}; }
 
+/// How many rows a thread of the short-row kernels takes.
+constexpr Batch short_row_batch(DType compute) { return {1, 32 / itemsize(compute)}; }
+
+bool has_short_rows(const vector::Reduction& problem);
+
 /// A block's threads form teams, one for each row. A team's *lanes* are the threads whose numbers
 /// differ only in bits [shift, shift + lanes_log2).
 struct Teams {
@@ -80,6 +85,8 @@ struct ScanPlan {
     totals_first,
     /// A few lanes, or one, walk each row from end to end.
     walk,
+    /// A thread takes several rows.
+    short_rows,
   };
 
   Route route;

@@ -2,6 +2,7 @@
 #include "cuda/clear.cuh"
 #include "vector/backends.hpp"
 #include "vector/cuda/scan.cuh"
+#include "vector/cuda/scan_short_rows.cuh"
 
 namespace warpfuse::cuda {
 namespace {
@@ -45,6 +46,7 @@ void solve(const Context& context, const Scan& problem) {
   if (plan.pieces > 1) prepare_carries(context, problem, plan, carries.as());
 
   visit_summed(problem.compute, [&]<class T>(Tag<T>) {
+    if (plan.route == ScanPlan::Route::short_rows) return launch_short_scan<T>(launch, problem);
     if (!plan.packed) return launch_scan<T, Strided, Strided>(launch, problem, plan, carries.as());
     visit_stored(problem.x.dtype, [&]<class Stored>(Tag<Stored>) {
       if constexpr (has_packed_kernel(kDTypeOf<Stored>, kDTypeOf<T>, /*sums=*/true)) {

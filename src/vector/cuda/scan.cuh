@@ -73,7 +73,7 @@ __device__ __forceinline__ T scan_chunk(T* values, int lane, int lanes) {
 
 /// A block takes one tile of a row, a chunk to each warp.
 template <class T, class In, class Out>
-__launch_bounds__(kBlock, 4)
+__launch_bounds__(kBlock, kIsComplex<T> ? 3 : 4)
 __global__ void scan_tiles(const __grid_constant__ ScanParams<In::kRank> p) {
   using Carry = Wide<T>;
   constexpr Batch kBatch = scan_batch(In::kWidth, kDTypeOf<T>, /*tile=*/true);
@@ -143,7 +143,7 @@ __global__ void scan_walk(const __grid_constant__ ScanParams<In::kRank> p) {
     T values[kBatch.size()];
     In::read(p.cursor(Scan::kX, row_start, first, share), values, T{});
     const T chunk_total = scan_chunk<kBatch.width, kBatch.size()>(values, lane, lanes);
-    add_to_each<kBatch.size()>(convert<T>(carry.total()), values);
+    add_to_each<kBatch.size()>(convert<T>(carry.value()), values);
     Out::write(p.cursor(Scan::kOut, row_start, first, share), values);
     carry.add(chunk_total);
   }

@@ -1,37 +1,50 @@
 #pragma once
 
-#include "vector/cuda/reduce.cuh"
+#include "vector/cuda/reducer.cuh"
 
 namespace warpfuse::cuda {
 
-/// A batch's terms are added as a tree in T; only its sum pays for the wide accumulator.
 template <class T, Reduction::Kind kKind, class Weight = Real<T>>
 struct Sum {
-  template <class Reader>
+  template <class Access>
   struct Reducer {
-    using Access = Reader;
+    using Value = T;
     using State = Accumulator<T>;
-    static constexpr Batch kBatch = kBatchOf<Access, T>;
     static constexpr int kInputs = kKind == Reduction::Kind::sum   ? 1
                                    : kKind == Reduction::Kind::dot ? 2
                                                                    : 3;
-    static constexpr int kSize = kBatch.size();
 
-    static __device__ __forceinline__ void fold(State& state, const ReductionInputs& inputs) {
-      T x[kSize];
-      Access::read(inputs[Reduction::kX], x, T{});
-      if constexpr (kInputs == 1) {
-        state.add(pairwise_sum<kSize>([&](int i) { return x[i]; }));
-      } else {
-        T y[kSize];
-        Access::read(inputs[Reduction::kY], y, T{});
-        if constexpr (kInputs == 2) {
-          state.add(pairwise_sum<kSize>([&](int i) { return x[i] * y[i]; }));
-        } else {
-          Weight w[kSize];
-          Access::Part::read(inputs[Reduction::kW], w, convert<Weight>(1.0F));
-          state.add(pairwise_sum<kSize>([&](int i) { return x[i] * y[i] / w[i]; }));
-        }
+    /// The terms are added as a tree in T; only their sum pays for the wide accumulator.
+    static __device__ __forceinline__ void along(State& state, const ReductionInputs& inputs) {
+      constexpr int kSize = kBatchOf<Access, T>.size();
+      T terms[kSize];
+      read_terms(inputs, terms);
+      state.add(pairwise_sum<kSize>([&](int i) { return terms[i]; }));
+    }
+
+    template <int N>
+    static __device__ __forceinline__ void across(State (&states)[N],
+                                                  const ReductionInputs& inputs) {
+      T terms[N];
+      read_terms(inputs, terms);
+#pragma unroll
+      for (int i = 0; i < N; ++i) states[i].add(terms[i]);
+    }
+
+   private:
+    template <int N>
+    static __device__ __forceinline__ void read_terms(const ReductionInputs& inputs,
+                                                      T (&terms)[N]) {
+      [[maybe_unused]] T y[N];
+      [[maybe_unused]] Weight w[N];
+      Access::read(inputs[Reduction::kX], terms, T{});
+      if constexpr (kInputs > 1) Access::read(inputs[Reduction::kY], y, T{});
+      if constexpr (kInputs > 2)
+        Access::Part::read(inputs[Reduction::kW], w, convert<Weight>(1.0F));
+#pragma unroll
+      for (int i = 0; i < N; ++i) {
+        if constexpr (kInputs > 1) terms[i] = terms[i] * y[i];
+        if constexpr (kInputs > 2) terms[i] = terms[i] / w[i];
       }
     }
   };

@@ -1,3 +1,4 @@
+#include "vector/cuda/reduce.cuh"
 #include "vector/cuda/reductions.hpp"
 #include "vector/cuda/sum_reducer.cuh"
 
@@ -9,8 +10,8 @@ void solve(const Context& context, const Reduction& problem) {
   if (problem.kind == Kind::weighted_dot) return reduce_weighted_sums(context, problem);
   visit_summed(problem.compute, [&]<class T>(Tag<T>) {
     if (problem.kind == Kind::sum)
-      return reduce_with<T, true, Sum<T, Kind::sum>::template Reducer>(context, problem);
-    reduce_with<T, true, Sum<T, Kind::dot>::template Reducer>(context, problem);
+      return reduce_with<Sum<T, Kind::sum>::template Reducer, Packing::sums>(context, problem);
+    reduce_with<Sum<T, Kind::dot>::template Reducer, Packing::sums>(context, problem);
   });
 }
 
