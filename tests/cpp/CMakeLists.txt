@@ -1,0 +1,8 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(warpfuse_tests ${sources})
+warpfuse_compile_options(warpfuse_tests)
+target_link_libraries(warpfuse_tests PRIVATE warpfuse GTest::gtest_main)
+if(WARPFUSE_WITH_CUDA)
+  target_link_libraries(warpfuse_tests PRIVATE CUDA::cudart_static)
+endif()
+add_test(NAME cpp COMMAND warpfuse_tests --gtest_brief=1)

@@ -1,0 +1,124 @@
+// Test arrays on either device. Each has an allocation of exactly its size, so that a sanitizer
+// sees any access past its end.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <complex>
+#include <cstdlib>
+#include <cstring>
+#include <vector>
+
+#if WARPFUSE_WITH_CUDA
+#include <cuda_runtime_api.h>
+#endif
+
+#include "core/element.hpp"
+#include "warpfuse/warpfuse.hpp"
+
+namespace warpfuse::testing {
+
+using Values = std::vector<std::complex<double>>;
+
+/// Starts as 0xff bytes: NaN in every float, -1 in every integer.
+class Buffer {
+ public:
+  Buffer(std::size_t bytes, Device device)
+      : host_(bytes, 0xff), data_(host_.data()), on_gpu_(device.is_cuda()) {
+#if WARPFUSE_WITH_CUDA
+    if (on_gpu_) {
+      EXPECT_EQ(cudaMalloc(&data_, bytes), cudaSuccess);
+    }
+#endif
+    upload();
+  }
+  ~Buffer() {
+#if WARPFUSE_WITH_CUDA
+    if (on_gpu_) cudaFree(data_);
+#endif
+  }
+  Buffer(const Buffer&) = delete;
+  Buffer& operator=(const Buffer&) = delete;
+
+  [[nodiscard]] void* data() const { return data_; }
+  [[nodiscard]] std::size_t size() const { return host_.size(); }
+  void* host() { return host_.data(); }
+  void upload() { copy(data_, host()); }
+  void download() { copy(host(), data_); }
+
+ private:
+  void copy([[maybe_unused]] void* to, [[maybe_unused]] const void* from) const {
+    if (!on_gpu_) return;
+#if WARPFUSE_WITH_CUDA
+    EXPECT_EQ(cudaMemcpy(to, from, size(), cudaMemcpyDefault), cudaSuccess);
+#endif
+  }
+
+  std::vector<unsigned char> host_;
+  void* data_;
+  bool on_gpu_;
+};
+
+/// A row-major array that starts `offset` elements into its allocation.
+class Array {
+ public:
+  Array(DType dtype, const Shape& shape, Device device, std::int64_t offset = 0)
+      : offset_(offset),
+        buffer_((element_count(shape) + offset) * itemsize(dtype), device),
+        view_(static_cast<char*>(buffer_.data()) + offset * itemsize(dtype), dtype, shape, device) {
+  }
+
+  operator const View&() const { return view_; }
+
+  void set(const Values& values) {
+    visit_stored(view_.dtype, [&]<class Stored>(Tag<Stored>) {
+      Stored* elements = static_cast<Stored*>(buffer_.host()) + offset_;
+      for (const auto value : values) {
+        if constexpr (kIsComplex<Stored>) {
+          *elements++ = convert<Stored>(Complex<double>{value.real(), value.imag()});
+        } else {
+          *elements++ = convert<Stored>(value.real());
+        }
+      }
+    });
+    buffer_.upload();
+  }
+
+  Values get() {
+    buffer_.download();
+    Values values(view_.size());
+    visit_stored(view_.dtype, [&]<class Stored>(Tag<Stored>) {
+      const Stored* elements = static_cast<const Stored*>(buffer_.host()) + offset_;
+      for (auto& value : values) {
+        const auto wide = convert<Complex<double>>(*elements++);
+        value = {wide.re, wide.im};
+      }
+    });
+    return values;
+  }
+
+ private:
+  std::int64_t offset_;
+  Buffer buffer_;
+  View view_;
+};
+
+/// Runs each test on the CPU and, if there is one, on the GPU.
+class OnEachDevice : public ::testing::TestWithParam<Device> {
+ protected:
+  void SetUp() override {
+    if (!GetParam().is_cuda()) return;
+    const std::string reason = cuda_status().off_reason;
+    if (reason.empty()) return;
+    ASSERT_EQ(std::getenv("WARPFUSE_REQUIRE_GPU"), nullptr) << reason;
+    GTEST_SKIP() << reason;
+  }
+};
+
+inline auto each_device() { return ::testing::Values(Device::cpu(), Device::cuda()); }
+
+inline std::string device_name(const ::testing::TestParamInfo<Device>& info) {
+  return info.param.is_cuda() ? "cuda" : "cpu";
+}
+
+}  // namespace warpfuse::testing
