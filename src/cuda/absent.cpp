@@ -2,6 +2,8 @@
 #include "cuda/device.hpp"
 #include "warpfuse/runtime.hpp"
 
+#if !WARPFUSE_WITH_CUDA
+
 namespace warpfuse {
 namespace {
 
@@ -30,3 +32,5 @@ void read_back(const Context& /*context*/, void* /*host*/, const void* /*device*
 
 }  // namespace cuda
 }  // namespace warpfuse
+
+#endif

@@ -35,12 +35,12 @@ def spread(values, length, dtype, background=0):
     return x
 
 
-def check_comparisons(backend, values, dtype, background=0):
+def check_comparisons(backend, values, dtype, background=0, names=EXTREMES):
     for length in LENGTHS:
         x = spread(values, length, dtype, background)
-        for name in EXTREMES:
+        for name in names:
             Case(name, x).check(backend)
-    for name in EXTREMES:
+    for name in names:
         columns = np.stack([spread(values, 1000, dtype, background)] * 3, axis=1)
         Case(name, columns, axis=0).check(backend)
 

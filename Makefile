@@ -1,0 +1,85 @@
+# Each target sets up what it needs: system packages, a Python environment and the build.
+#
+#   PYTHON              the interpreter, 3.11 or later; packages that it already has are reused
+#   VENV                the environment to install into; made if it does not exist
+#   CUDA_ARCHITECTURES  80, 90a or 80,90a; by default this machine's card, or else 90a
+#   WERROR              ON makes compiler warnings errors
+
+PYTHON ?= python3
+VENV ?= .venv
+BUILD ?= build/dev
+TESTS ?= OFF
+WERROR ?= OFF
+CARDS := $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | grep -E '^[0-9.]+$$')
+comma := ,
+CUDA_ARCHITECTURES ?= $(if $(filter-out 9.0,$(CARDS)),80$(if $(filter 9.0,$(CARDS)),$(comma)90a),90a)
+
+BIN := $(abspath $(VENV))/bin
+export PATH := $(BIN):$(PATH)
+export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell nproc)
+export CCACHE_BASEDIR ?= $(CURDIR)
+PIP := $(BIN)/python -m pip --disable-pip-version-check
+# Apart from the environment, because the build needs an older jaxlib than users run.
+BUILD_REQUIREMENTS := $(abspath $(VENV))/build-requirements
+PIP_BUILD := PYTHONPATH=$(BUILD_REQUIREMENTS) $(PIP)
+NATIVE_SOURCES = $(shell find include src bindings tests/cpp -name '*.[ch]pp' -o -name '*.cu' -o -name '*.cuh')
+
+.PHONY: demo test lint format sanitize wheel install environment test-build clean
+.NOTPARALLEL:
+
+demo: install
+	$(PIP) install --quiet matplotlib threadpoolctl
+	$(if $(CARDS),$(BIN)/python -c 'import cupy' 2>/dev/null || $(PIP) install --quiet 'cupy-cuda13x[ctk]')
+	$(BIN)/warpfuse info
+	$(BIN)/python examples/find_event.py
+	$(BIN)/warpfuse bench --quick
+
+# One thread for each test process, or their thread pools would fight. Tests of threading set their own.
+test: test-build
+	$(PIP) install --quiet -r requirements/test.txt $(if $(CARDS),-r requirements/test-gpu.txt)
+	ctest --test-dir $(BUILD) --output-on-failure
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 8 $(PYTEST_ARGS)
+
+# clang-tidy cannot read CUDA 13. Those files get nvcc's warnings instead, as errors with WERROR=ON.
+lint: test-build
+	scripts/install-system-packages clang-format clang-tidy libomp-dev
+	$(PIP) install --quiet -r requirements/lint.txt
+	clang-format --dry-run --Werror $(NATIVE_SOURCES)
+	ruff format --check
+	ruff check
+	mypy
+	printf '%s\n' $(filter %.cpp,$(NATIVE_SOURCES)) | xargs -P $$(nproc) -n 1 clang-tidy --quiet -p $(BUILD)
+
+format:
+	clang-format -i $(NATIVE_SOURCES)
+	ruff format
+
+# Needs a GPU.
+sanitize: test-build
+	for kernels in auto portable; do for tool in memcheck racecheck; do \
+	  WARPFUSE_REQUIRE_GPU=1 WARPFUSE_KERNELS=$$kernels compute-sanitizer --tool $$tool --error-exitcode 1 \
+	    $(BUILD)/tests/cpp/warpfuse_tests --gtest_filter='*/cuda' --gtest_brief=1 || exit; \
+	done; done
+
+wheel: environment
+	$(PIP) install --quiet auditwheel patchelf
+	rm -rf build/unrepaired
+	$(PIP_BUILD) wheel --verbose --no-build-isolation --no-deps --wheel-dir build/unrepaired . \
+	  -C build-dir=build/wheel -C cmake.define.WARPFUSE_BUNDLE_OPENMP=ON
+	auditwheel repair --exclude libgomp.so.1 --wheel-dir dist build/unrepaired/*.whl
+
+install: environment
+	$(PIP_BUILD) install --verbose --no-build-isolation . -C build-dir=$(BUILD) \
+	  -C cmake.define.WARPFUSE_CUDA_ARCHITECTURES=$(CUDA_ARCHITECTURES) \
+	  -C cmake.define.WARPFUSE_TESTS=$(TESTS) -C cmake.define.WARPFUSE_WERROR=$(WERROR)
+
+test-build:
+	scripts/install-system-packages libgtest-dev
+	$(MAKE) install TESTS=ON
+
+environment:
+	scripts/install-system-packages g++ libhwy-dev ccache
+	scripts/make-environment $(PYTHON) $(VENV) $(BUILD_REQUIREMENTS)
+
+clean:
+	rm -rf build dist warpfuse-bench
