@@ -8,7 +8,7 @@ project(warpfuse VERSION ${version} LANGUAGES CXX)
 
 set(WARPFUSE_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO (if nvcc is found)")
 set(WARPFUSE_CUDA_ARCHITECTURES "80,90a" CACHE STRING "Comma-separated: 80 runs on every later card, 90a is Hopper's")
-option(WARPFUSE_PYTHON "Build the Python module" ${SKBUILD})
+option(WARPFUSE_PYTHON "Build the Python module" OFF)
 option(WARPFUSE_TESTS "Build the C++ tests" OFF)
 option(WARPFUSE_WERROR "Treat compiler warnings as errors" OFF)
 option(WARPFUSE_BUNDLE_OPENMP "Install libgomp beside the Python module" OFF)

@@ -69,7 +69,7 @@ wheel: environment
 	auditwheel repair --exclude libgomp.so.1 --wheel-dir dist build/unrepaired/*.whl
 
 install: environment
-	$(PIP_BUILD) install --verbose --no-build-isolation . -C build-dir=$(BUILD) \
+	$(PIP_BUILD) install --verbose --no-build-isolation --no-deps . -C build-dir=$(BUILD) \
 	  -C cmake.define.WARPFUSE_CUDA_ARCHITECTURES=$(CUDA_ARCHITECTURES) \
 	  -C cmake.define.WARPFUSE_TESTS=$(TESTS) -C cmake.define.WARPFUSE_WERROR=$(WERROR)
 

@@ -1,7 +1,7 @@
 """Fused GPU and CPU operators for PyTorch, JAX, CuPy and NumPy."""
 
-from warpfuse import _native
 from warpfuse._native import AxisError
+from warpfuse._native import version as _version
 from warpfuse.runtime import Card, Info, cuda_available, get_num_threads, info, set_num_threads
 from warpfuse.vector import (
     abs_max_loc,
@@ -21,7 +21,7 @@ from warpfuse.vector import (
     weighted_inner,
 )
 
-__version__ = _native.version()
+__version__ = _version()
 
 __all__ = [
     "AxisError",

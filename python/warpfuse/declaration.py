@@ -44,8 +44,8 @@ class Operator:
         torch = sys.modules.get("torch")
         if (
             torch is not None
-            and torch.compiler.is_dynamo_compiling()
             and isinstance(inputs[0], torch.Tensor)
+            and torch.compiler.is_dynamo_compiling()
         ):
             # Dynamo performs imports for real, so this registers the operators as it traces.
             from warpfuse.adapters import torch_ops

@@ -1,10 +1,14 @@
 """What this build and this machine can do."""
 
+import functools
 import operator
 from dataclasses import dataclass
 from typing import Literal
 
 from warpfuse import _native
+
+# Asking the driver takes milliseconds, and its answer holds for the life of the process.
+_cuda_status = functools.cache(_native.cuda_status)
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class Info:
 
 def info() -> Info:
     """Describe the back ends. This loads the CUDA driver, which a later `fork` then cannot use."""
-    architectures, off_reason, cards = _native.cuda_status()
+    architectures, off_reason, cards = _cuda_status()
     return Info(
         version=_native.version(),
         simd_target=_native.simd_target(),

@@ -1,6 +1,8 @@
 """PyTorch's tracers, autograd and bookkeeping must all see an operator for what it is."""
 
 import dataclasses
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -51,6 +53,15 @@ def test_inductor_compiles_around_the_operators(backend):
     np.testing.assert_array_equal(backend.read(x), expected_x)
     np.testing.assert_array_equal(backend.read(norms), np.arange(12.0).reshape(3, 4) ** 2)
     np.testing.assert_array_equal(backend.read(result), 2 * expected_x.sum(0) + 2)
+
+
+def test_the_first_call_of_a_process_may_be_compiled(backend):
+    script = f"""
+import torch, warpfuse as wf
+total = torch.compile(lambda x: wf.sum(x + 1), backend="eager", fullgraph=True)
+print(total(torch.ones(3, device="{backend.device}")).item())
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["6.0"]
 
 
 @pytest.mark.parametrize("mode", ["real", "symbolic"])

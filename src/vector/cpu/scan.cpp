@@ -21,9 +21,10 @@ class Scanner {
   static constexpr std::int64_t kTask = kTaskBytes / sizeof(T);
   /// With fewer rows than this, threads share each row.
   static constexpr std::int64_t kManyRows = 32;
-  /// Fits a core's L2 cache.
-  static constexpr std::int64_t kChunk = 2 * kTask;
-  static constexpr int kMostChunksAtOnce = 256;
+  /// A round gives each thread 2 MB: enough that waiting for a preempted thread is rare, and little
+  /// enough to stay in the last cache.
+  static constexpr int kChunksPerThread = 32;
+  static constexpr int kMostChunksAtOnce = 1024;
 
  public:
   explicit Scanner(const Scan& problem)
@@ -34,7 +35,7 @@ class Scanner {
     if (axis_.size < kShortRun ? neighbours > axis_.size
                                : problem_.along_columns() && neighbours >= kShortRun) {
       scan_across_rows();
-    } else if (rows_.positions() >= kManyRows || axis_.size <= kChunk) {
+    } else if (rows_.positions() >= kManyRows || axis_.size <= 2 * kTask) {
       scan_whole_rows();
     } else {
       rows_.for_each(0, rows_.positions(), 1,
@@ -82,15 +83,15 @@ class Scanner {
     });
   }
 
-  /// Each thread sums a chunk, learns its carry, then scans the chunk while it is still in cache.
+  /// Each thread sums its chunks, learns their carries, then scans them while they are in cache.
   void share_row(const Offsets& row) const {
-    const std::int64_t chunks = ceil_div(axis_.size, kChunk);
-    const int at_once = std::min(get_num_threads(), kMostChunksAtOnce);
+    const std::int64_t chunks = ceil_div(axis_.size, kTask);
+    const int at_once = std::min(get_num_threads() * kChunksPerThread, kMostChunksAtOnce);
     std::array<Accumulator<T>, kMostChunksAtOnce + 1> carries;
     carries[0] = {};
     for (std::int64_t first = 0; first < chunks; first += at_once) {
       const std::int64_t count = std::min<std::int64_t>(at_once, chunks - first);
-      const auto start = [first](std::int64_t chunk) { return (first + chunk) * kChunk; };
+      const auto start = [first](std::int64_t chunk) { return (first + chunk) * kTask; };
       parallel_for(
           count, [&](std::int64_t i) { carries[i + 1] = sum_range(row, start(i), start(i + 1)); });
       for (std::int64_t i = 0; i < count; ++i) carries[i + 1].merge(carries[i]);

@@ -220,3 +220,12 @@ def test_take_moves_dtypes_that_have_no_arithmetic_here(backend, rng, dtype):
     for axis in (0, 1):
         result = backend.read(wf.take(backend.array(x), backend.array(indices), axis))
         np.testing.assert_array_equal(result, np.take(x, indices, axis), strict=True)
+
+
+@only_on("numpy", "cupy")
+def test_complex_numbers_aligned_only_to_their_parts(backend):
+    floats = backend.array(np.arange(10), "float32")
+    z = floats[1:9].view("complex64")
+    assert backend.read(wf.sum(z[::2])) == 6 + 8j
+    assert wf.multiply_and_add(z, z, 1) is z
+    assert backend.read(floats).tolist() == [0, 2, 4, 6, 8, 10, 12, 14, 16, 9]
