@@ -16,7 +16,7 @@ class ArrayMaker final : public Allocator {
   ArrayMaker(const Framework& framework, nb::handle like, const Checks& checks)
       : framework_(framework), like_(like), checks_(checks) {}
 
-  std::pair<nb::object, View> make(const ResultSpec& spec) const {
+  [[nodiscard]] std::pair<nb::object, View> make(const ResultSpec& spec) const {
     nb::object array = framework_.empty(like_, spec.dtype, spec.shape);
     const View view = framework_.view(array, {checks_, spec.name}).value();
     return {std::move(array), view};

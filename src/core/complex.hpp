@@ -84,7 +84,7 @@ WARPFUSE_SHARED bool is_nan(T value) {
   if constexpr (kIsComplex<T>) {
     return is_nan(value.re) | is_nan(value.im);
   } else {
-    return value != value;
+    return value != value;  // NOLINT(misc-redundant-expression)
   }
 }
 

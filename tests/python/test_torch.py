@@ -95,7 +95,7 @@ def test_backward_raises_rather_than_dropping_the_gradient(backend):
     x = backend.array([1, 2], F32).requires_grad_()
     total = wf.sum(x)
     assert total.item() == 3
-    with pytest.raises(NotImplementedError, match="sum: .*no gradient"):
+    with pytest.raises(NotImplementedError, match=r"sum: .*no gradient"):
         (total + x.sum()).backward()
     with torch.no_grad():
         assert not wf.sum(x).requires_grad
