@@ -44,15 +44,11 @@ Framework::Framework(nb::handle adapter)
     : name_(nb::cast<std::string>(adapter.attr("name"))),
       array_types_(adapter.attr("array_types")),
       plain_type_(adapter.attr("plain_type")),
+      dtype_named_(adapter.attr("dtype_named")),
       empty_(adapter.attr("empty")),
       stream_(adapter.attr("stream")),
       layout_(adapter.attr("layout")),
       lazy_signs_(nb::cast<bool>(adapter.attr("lazy_signs"))) {
-  for (const auto [name, dtype] : nb::cast<nb::dict>(adapter.attr("dtypes"))) {
-    const auto number = static_cast<int>(dtype_named(nb::cast<std::string_view>(name)).value());
-    dtypes_[number] = nb::borrow(dtype);
-    dtype_numbers_[dtype] = number;
-  }
   if (const nb::object capsule = adapter.attr("dlpack_exchange"); !capsule.is_none()) {
     const auto* api = static_cast<const DLPackExchangeAPI*>(nb::cast<nb::capsule>(capsule).data());
     if (api->header.version.major == DLPACK_MAJOR_VERSION &&
@@ -63,11 +59,12 @@ Framework::Framework(nb::handle adapter)
 }
 
 std::optional<View> Framework::view(nb::handle array, const Argument& argument) const {
-  if (!nb::isinstance(array, array_types_)) {
+  const bool plain = array.type().is(plain_type_);
+  if (!plain && !nb::isinstance(array, array_types_)) {
     argument.checks.fail<TypeError>(argument.name, " is a ", type_name_of(array), "; expected a ",
                                     name_, " array, like the first argument");
   }
-  if (!plain_type_.is_none() && !array.type().is(plain_type_)) return std::nullopt;
+  if (!plain && !plain_type_.is_none()) return std::nullopt;
   std::optional<View> view = exchange_ != nullptr ? from_dlpack(array, argument)
                              : layout_.is_none()  ? from_array_struct(array, argument)
                                                   : from_layout(array, argument);
@@ -133,18 +130,16 @@ std::optional<View> Framework::from_array_struct(nb::handle array, const Argumen
 DType Framework::dtype_of(nb::handle array, const Argument& argument) const {
   const nb::object dtype = array.attr(dtype_name_);
   const nb::handle number = PyDict_GetItem(dtype_numbers_.ptr(), dtype.ptr());
-  if (!number.is_valid()) {
-    argument.checks.fail<TypeError>(
-        argument.name, " has dtype ", nb::str(dtype).c_str(),
-        "; expected a float of 16 to 64 bits, a complex or an integer dtype");
-  }
-  return static_cast<DType>(nb::cast<int>(number));
+  if (number.is_valid()) return static_cast<DType>(nb::cast<int>(number));
+
+  const DType found = to_dtype(nb::str(dtype).attr("removeprefix")("torch."), argument);
+  dtype_numbers_[dtype] = static_cast<int>(found);
+  return found;
 }
 
 nb::object Framework::empty(nb::handle like, DType dtype, const Shape& shape) const {
-  const nb::object& own_dtype = dtypes_[static_cast<int>(dtype)];
-  if (!own_dtype.is_valid())
-    throw TypeError(message(name_, " has no dtype ", dtype, " for the result"));
+  nb::object& own_dtype = dtypes_[static_cast<int>(dtype)];
+  if (!own_dtype.is_valid()) own_dtype = dtype_named_(name_of(dtype));
   return empty_(like, to_tuple(shape), to_tuple(row_major_strides(shape)), own_dtype);
 }
 
@@ -163,6 +158,17 @@ nb::tuple to_tuple(const Shape& shape) {
   for (int axis = 0; axis < shape.size(); ++axis)
     PyTuple_SetItem(tuple.ptr(), axis, PyLong_FromLongLong(shape[axis]));
   return tuple;
+}
+
+DType to_dtype(nb::handle name, const Argument& argument) {
+  const auto text = nb::cast<std::string_view>(name);
+  const std::optional<DType> dtype = dtype_named(text);
+  if (!dtype) {
+    argument.checks.fail<TypeError>(
+        argument.name, " is of type ", text,
+        "; expected a float dtype of 16 to 64 bits, or a complex or integer one");
+  }
+  return *dtype;
 }
 
 Shape to_shape(nb::handle sequence, const Argument& argument) {

@@ -47,13 +47,15 @@ class Framework {
   std::string name_;
   nb::object array_types_;
   nb::object plain_type_;
+  nb::object dtype_named_;
   nb::object empty_;
   nb::object stream_;
   nb::object layout_;
   bool lazy_signs_;
   const DLPackExchangeAPI* exchange_ = nullptr;
-  std::array<nb::object, kDTypes.size()> dtypes_;
-  nb::dict dtype_numbers_;
+  // Filled on first use, under the GIL: some dtypes are slow to import.
+  mutable std::array<nb::object, kDTypes.size()> dtypes_;
+  mutable nb::dict dtype_numbers_;
   // Interned, since they are looked up on every call.
   nb::object dtype_name_ = nb::steal(PyUnicode_InternFromString("dtype"));
   nb::object array_struct_name_ = nb::steal(PyUnicode_InternFromString("__array_struct__"));
@@ -63,6 +65,7 @@ class Framework {
 
 std::string type_name_of(nb::handle object);
 nb::tuple to_tuple(const Shape& shape);
+DType to_dtype(nb::handle name, const Argument& argument);
 /// Refuses more than kMaxRank entries.
 Shape to_shape(nb::handle sequence, const Argument& argument);
 

@@ -87,8 +87,10 @@ nb::object invoke(const Operator& op, const Framework& framework, const nb::tupl
   }
 
   const Device device = call.input(0).device;
-  const Context context{
-      .device = device, .stream = framework.current_stream(device), .allocator = &maker};
+  // CPU scratch comes from the heap: it has no stream to respect, and a trip into Python is slow.
+  const Context context{.device = device,
+                        .stream = framework.current_stream(device),
+                        .allocator = device.is_cuda() ? &maker : nullptr};
   {
     const nb::gil_scoped_release no_gil;
     op.run(context, call);
@@ -108,7 +110,7 @@ nb::tuple describe(const Operator& op, const nb::tuple& inputs, const nb::tuple&
     call.inputs.push_back(std::nullopt);
     if (is_absent(inputs[i], op.inputs[i])) continue;
     call.inputs.back() =
-        View(nullptr, parse_dtype(inputs[i][0], argument), to_shape(inputs[i][1], argument));
+        View(nullptr, to_dtype(inputs[i][0], argument), to_shape(inputs[i][1], argument));
   }
   const Description description = op.describe(call);
   nb::list results;

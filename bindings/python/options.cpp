@@ -1,7 +1,5 @@
 #include "python/options.hpp"
 
-#include <nanobind/stl/string_view.h>
-
 namespace warpfuse::python {
 namespace {
 
@@ -57,17 +55,6 @@ Axes parse_axes(nb::handle value, const Argument& argument) {
 
 }  // namespace
 
-DType parse_dtype(nb::handle name, const Argument& argument) {
-  const auto text = nb::cast<std::string_view>(name);
-  const std::optional<DType> dtype = dtype_named(text);
-  if (!dtype) {
-    argument.checks.fail<TypeError>(
-        argument.name, " names ", text,
-        "; expected a float of 16 to 64 bits, a complex or an integer dtype");
-  }
-  return *dtype;
-}
-
 OptionValue parse_option(nb::handle value, OptionType type, const Argument& argument) {
   switch (type) {
     case OptionType::flag:
@@ -84,7 +71,7 @@ OptionValue parse_option(nb::handle value, OptionType type, const Argument& argu
     case OptionType::axes:
       return parse_axes(value, argument);
     case OptionType::dtype:
-      return value.is_none() ? std::nullopt : std::optional(parse_dtype(value, argument));
+      return value.is_none() ? std::nullopt : std::optional(to_dtype(value, argument));
   }
   return {};
 }

@@ -8,6 +8,4 @@ namespace warpfuse::python {
 /// Reads one of an operator's options from the Python value that the user gave.
 OptionValue parse_option(nb::handle value, OptionType type, const Argument& argument);
 
-DType parse_dtype(nb::handle name, const Argument& argument);
-
 }  // namespace warpfuse::python

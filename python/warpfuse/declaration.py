@@ -41,7 +41,8 @@ class Operator:
 
     def run(self, inputs: tuple[Array, ...], options: tuple[Any, ...], out: Array = None) -> Any:
         """Run on the first input's framework. Returns the results, or else what was updated."""
-        torch = sys.modules.get("torch")
+        kind = type(inputs[0])
+        torch = None if kind is np.ndarray else sys.modules.get("torch")
         if (
             torch is not None
             and isinstance(inputs[0], torch.Tensor)
@@ -51,7 +52,7 @@ class Operator:
             from warpfuse.adapters import torch_ops
 
             return torch_ops.call(self, inputs, options, out)
-        call = adapters.BY_TYPE.get(type(inputs[0])) or adapters.find(self, inputs[0])
+        call = adapters.BY_TYPE.get(kind) or adapters.find(self, inputs[0])
         return call(self, inputs, options, out)
 
     def written(self, inputs: Sequence[Array], out: Array) -> list[Array]:

@@ -40,4 +40,4 @@ def test_numpy_users_import_no_other_framework():
     script = "import sys, numpy, warpfuse; warpfuse.sum(numpy.ones(2)); print(*sys.modules)"
     modules = set(run("-c", script).stdout.split())
     assert "warpfuse" in modules
-    assert not modules & {"torch", "jax", "cupy", "matplotlib"}
+    assert not modules & {"torch", "jax", "cupy", "matplotlib", "ml_dtypes"}

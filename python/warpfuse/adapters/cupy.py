@@ -4,7 +4,7 @@ from typing import Any
 
 import cupy
 
-from warpfuse.adapters.eager import EagerAdapter, numpy_dtypes
+from warpfuse.adapters.eager import EagerAdapter, numpy_dtype_named
 from warpfuse.declaration import Array, Shape
 
 
@@ -26,7 +26,7 @@ def _copy(target: Array, source: Array) -> None:
 call = EagerAdapter(
     name="CuPy",
     array_types=cupy.ndarray,
-    dtypes=numpy_dtypes(),
+    dtype_named=numpy_dtype_named,
     empty=_empty,
     copy=_copy,
     stream=lambda device: cupy.cuda.get_current_stream(device).ptr,

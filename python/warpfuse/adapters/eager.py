@@ -1,8 +1,7 @@
 """What the frameworks with mutable arrays share: a direct call into the native module."""
 
-import contextlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -19,8 +18,7 @@ class EagerAdapter:
 
     name: str
     array_types: type | tuple[type, ...]
-    dtypes: Mapping[str, Any]
-    """The framework's dtype for each of `_native.dtype_names` that it has."""
+    dtype_named: Callable[[str], Any]
     empty: Callable[[Array, Shape, Shape, Any], Array]
     """Makes an array on the device of its first argument, given shape, row-major strides, dtype."""
     copy: Callable[[Array, Array], object]
@@ -80,11 +78,8 @@ class EagerAdapter:
         return copy
 
 
-def numpy_dtypes() -> dict[str, np.dtype[Any]]:
-    """NumPy's dtypes by name, which CuPy shares. bfloat16 exists only if ml_dtypes is installed."""
-    dtypes = {name: np.dtype(name) for name in _native.dtype_names if name != "bfloat16"}
-    with contextlib.suppress(ImportError):
-        import ml_dtypes
-
-        dtypes["bfloat16"] = np.dtype(ml_dtypes.bfloat16)
-    return dtypes
+def numpy_dtype_named(name: str) -> np.dtype[Any]:
+    """NumPy's dtypes, which CuPy shares."""
+    if name == "bfloat16":
+        import ml_dtypes  # noqa: F401 (teaches NumPy the name, and takes seconds)
+    return np.dtype(name)

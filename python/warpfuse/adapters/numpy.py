@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from warpfuse.adapters.eager import EagerAdapter, numpy_dtypes
+from warpfuse.adapters.eager import EagerAdapter, numpy_dtype_named
 from warpfuse.declaration import Array
 
 
@@ -21,7 +21,7 @@ def _unwrap(argument: str, array: Array) -> Array:
 call = EagerAdapter(
     name="NumPy",
     array_types=(np.ndarray, np.generic),
-    dtypes=numpy_dtypes(),
+    dtype_named=numpy_dtype_named,
     empty=lambda _like, shape, _strides, dtype: np.empty(shape, dtype),
     copy=np.copyto,
     plain_type=np.ndarray,

@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 
-from warpfuse import _native
 from warpfuse.adapters.eager import EagerAdapter
 from warpfuse.declaration import Array, Operator, Shape
 
@@ -32,7 +31,7 @@ def _layout(tensor: Array) -> tuple[int, int, Shape, Shape]:
 ADAPTER = EagerAdapter(
     name="PyTorch",
     array_types=torch.Tensor,
-    dtypes={name: getattr(torch, name) for name in _native.dtype_names if hasattr(torch, name)},
+    dtype_named=lambda name: getattr(torch, name),
     empty=_empty,
     copy=torch.Tensor.copy_,
     stream=lambda device: torch.cuda.current_stream(device).cuda_stream,

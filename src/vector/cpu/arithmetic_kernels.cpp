@@ -80,16 +80,18 @@ HWY_INLINE auto with_term(const Terms<T>& terms, const F& f) {
   return f(Term<T, Form::product>{terms});
 }
 
-/// Adds the vectors that start at 0, kWidth, ... below `count`: 16 at a time as a tree, and the
+/// Adds the vectors that start at 0, kWidth, ... below `count`: a few at a time as a tree, and the
 /// trees' sums with compensation.
 template <class T, Form kForm>
 HWY_INLINE auto sum_vectors(const Term<T, kForm>& terms, std::int64_t count) {
   using S = Simd<T>;
+  // In a large tree the compiler bunches the divisions, and nothing overlaps them.
+  constexpr int kTree = kForm == Form::quotient ? 4 : 16;
   auto sum = S::zero();
   auto error = S::zero();
   std::int64_t i = 0;
-  for (; i + 16 * S::kWidth <= count; i += 16 * S::kWidth) {
-    const auto term = terms.template sum<16>(i);
+  for (; i + kTree * S::kWidth <= count; i += kTree * S::kWidth) {
+    const auto term = terms.template sum<kTree>(i);
     const auto rounded = sum + term;
     const auto term_kept = rounded - sum;
     error = error + ((sum - (rounded - term_kept)) + (term - term_kept));

@@ -47,6 +47,28 @@ struct Score {
     }
   }
 
+  /// The scores of four vectors, folded into one that holds their top. Any NaN reaches `poison`.
+  static HWY_INLINE auto top_of_four(const T* x, typename S::Vec& poison) {
+    const auto a = S::load(x);
+    const auto b = S::load(x + S::kWidth);
+    const auto c = S::load(x + 2 * S::kWidth);
+    const auto d = S::load(x + 3 * S::kWidth);
+    if constexpr (kRounded) {
+      const auto low = sums_of_parts(a * a, b * b);
+      const auto high = sums_of_parts(c * c, d * d);
+      poison = poison + (low + high);
+      return hn::Max(low, high);
+    } else {
+      poison = poison + ((a + b) + (c + d));
+      return hn::Max(hn::Max(of(a), of(b)), hn::Max(of(c), of(d)));
+    }
+  }
+
+  /// re + im of a's elements in the even lanes, and of b's in the odd ones.
+  static HWY_INLINE auto sums_of_parts(typename S::Vec a, typename S::Vec b) {
+    return hn::OddEven(b, a) + S::swap_parts(hn::OddEven(a, b));
+  }
+
   static double of_key(typename Order::Key key) {
     if constexpr (kIsComplex<typename Order::Key>) {
       return key.re;
@@ -65,13 +87,7 @@ HWY_INLINE Real<T> top_score(const T* x, std::int64_t count) {
   auto poisoned = S::zero();  // any NaN survives in a sum
   std::int64_t i = 0;
   for (; i + 4 * S::kWidth <= count; i += 4 * S::kWidth) {
-    const auto a = S::load(x + i);
-    const auto b = S::load(x + i + S::kWidth);
-    const auto c = S::load(x + i + 2 * S::kWidth);
-    const auto d = S::load(x + i + 3 * S::kWidth);
-    top = hn::Max(
-        top, hn::Max(hn::Max(Scores::of(a), Scores::of(b)), hn::Max(Scores::of(c), Scores::of(d))));
-    poisoned = poisoned + ((a + b) + (c + d));
+    top = hn::Max(top, Scores::top_of_four(x + i, poisoned));
   }
   for (; i < count; i += S::kWidth) {
     top = hn::Max(top, Scores::of(S::load(x + i)));
@@ -100,6 +116,11 @@ HWY_INLINE void screen_floats(const T* x, std::int64_t count, typename Order::Ke
   }
   const auto near_top = hn::Set(S::kTag, top * (1 - Scores::kSlack));
   for (std::int64_t i = 0; i < whole; i += S::kWidth) {
+    auto unused = S::zero();
+    while (i + 4 * S::kWidth < whole &&
+           hn::AllFalse(S::kTag, hn::Ge(Scores::top_of_four(x + i, unused), near_top))) {
+      i += 4 * S::kWidth;
+    }
     const auto hits = hn::Ge(Scores::of(S::load(x + i)), near_top);
     if (hn::AllFalse(S::kTag, hits)) continue;
     if constexpr (!kIsComplex<T>) return consider(i + hn::FindFirstTrue(S::kTag, hits));
