@@ -153,7 +153,7 @@ def multiply_and_add(x: Array, y: Array, factor: complex | Array) -> Array:
     """
     if isinstance(factor, np.generic):
         factor = factor.item()
-    if hasattr(factor, "shape"):
+    if not isinstance(factor, (int, float, complex)) and hasattr(factor, "shape"):
         return _MULTIPLY_AND_ADD.run((x, y, factor), (0,))
     return _MULTIPLY_AND_ADD.run((x, y, None), (factor,))
 

@@ -40,6 +40,23 @@ def test_one_compiled_graph_serves_every_size(backend, rng, name):
             case.verify(backend, as_tuple(compiled(*arrays_of(case, backend))))
 
 
+def test_inductor_writes_complex_tensors_in_place(backend):
+    @torch.compile(fullgraph=True)
+    def step(z, norms):
+        wf.squared_norm(wf.multiply_and_add(z, z, 1j), out=norms)
+
+    z, norms = backend.array([1, 2j], C64), backend.array([np.nan, np.nan], F32)
+    step(z, norms)
+    assert (z.tolist(), norms.tolist()) == ([1 + 1j, -2 + 2j], [2, 8])
+
+
+def test_a_compiled_factor_may_change(backend):
+    scale = torch.compile(
+        lambda x, f: wf.multiply_and_add(x, x, f), backend="aot_eager", fullgraph=True
+    )
+    assert [scale(backend.array([2], F32), f).item() for f in (1.0, 2.0, 3.5)] == [4, 6, 9]
+
+
 def test_inductor_compiles_around_the_operators(backend):
     @torch.compile(fullgraph=True)
     def step(x, y, norms):

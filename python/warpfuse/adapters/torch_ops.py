@@ -1,6 +1,7 @@
 """Registers every operator with PyTorch's dispatcher, as `torch.ops.warpfuse.<name>`.
 
-An operator with one result also gets `<name>_out`, which writes to its last tensor.
+An operator with one result also gets `<name>_out`, which writes to its last tensor. Each one that
+writes has a twin, `<its name>_copy`, which leaves the tensor alone and returns its new value.
 """
 
 import operator
@@ -12,6 +13,8 @@ import torch
 
 from warpfuse.adapters import torch_eager
 from warpfuse.declaration import DECLARED, Array, Operator, dtype_name
+
+Parameters = list[tuple[str, str]]
 
 _LIBRARY = torch.library.Library("warpfuse", "DEF")
 
@@ -42,11 +45,20 @@ def call(op: Operator, inputs: tuple[Array, ...], options: tuple[Any, ...], out:
             "use torch.no_grad() or detach()"
         )
     arguments = [*inputs, *(_to_schema(value, op.options[i][1]) for i, value in enumerate(options))]
-    if out is not None:
-        getattr(torch.ops.warpfuse, f"{op.name}_out").default(*arguments, out)
-        return out
-    result = getattr(torch.ops.warpfuse, op.name).default(*arguments)
-    return result if op.result_count else inputs[op.updated[0]]
+    if not writes:
+        return getattr(torch.ops.warpfuse, op.name).default(*arguments)
+
+    name = op.name if out is None else f"{op.name}_out"
+    arguments += [] if out is None else [out]
+    (target,) = op.written(inputs, out)
+    # Inductor fails on a custom operator that both writes in place and touches complex tensors.
+    if torch.compiler.is_compiling() and any(
+        t is not None and t.is_complex() for t in (*inputs, out)
+    ):
+        target.copy_(getattr(torch.ops.warpfuse, f"{name}_copy").default(*arguments))
+    else:
+        getattr(torch.ops.warpfuse, name).default(*arguments)
+    return target
 
 
 def _to_schema(value: Any, option_type: str) -> Any:
@@ -96,29 +108,50 @@ def _refuse_gradient(op: Operator, *_: Any) -> NoReturn:
     raise NotImplementedError(f"{op.name}: this operator has no gradient; detach() its inputs")
 
 
-def _define(op: Operator, name: str, parameters: list[tuple[str, str]], results: int) -> str:
+def _on_a_copy(function: Callable[..., Any], written: int, *arguments: Any) -> Array:
+    copy = arguments[written].clone(memory_format=torch.contiguous_format)
+    function(*arguments[:written], copy, *arguments[written + 1 :])
+    return copy
+
+
+def _define(
+    name: str,
+    parameters: Parameters,
+    results: int,
+    run: Callable[..., Any],
+    describe: Callable[..., Any],
+) -> None:
     listed = ", ".join(f"{_SCHEMA_TYPES[kind].format(name=key)} {key}" for key, kind in parameters)
     returned = "Tensor" if results == 1 else f"({', '.join(['Tensor'] * results)})"
     _LIBRARY.define(f"{name}({listed}) -> {returned}", tags=[torch.Tag.pt2_compliant_tag])
-    run: Callable[..., Any] = partial(_run, op)
     for device in ("CPU", "CUDA"):
         _LIBRARY.impl(name, run, device)
-    qualified = f"warpfuse::{name}"
-    torch.library.register_fake(qualified, partial(_describe, op), lib=_LIBRARY)
-    return qualified
+    torch.library.register_fake(f"warpfuse::{name}", describe, lib=_LIBRARY)
+
+
+def _define_writer(op: Operator, name: str, parameters: Parameters) -> None:
+    functions = partial(_run, op), partial(_describe, op)
+    _define(name, parameters, 0, *functions)
+    written = [kind for _, kind in parameters].index("updated")
+    read_only = [(key, "required" if kind == "updated" else kind) for key, kind in parameters]
+    _define(f"{name}_copy", read_only, 1, *(partial(_on_a_copy, f, written) for f in functions))
 
 
 def _register(op: Operator) -> None:
-    parameters: list[tuple[str, str]] = list(op.inputs)
+    parameters: Parameters = list(op.inputs)
     # An argument that may be an array or a number is both an input and an option.
     parameters += [
         (f"{key}_number" if key in dict(op.inputs) else key, kind) for key, kind in op.options
     ]
-    qualified = _define(op, op.name, parameters, op.result_count)
-    if not op.updated:
-        torch.library.register_autograd(qualified, partial(_refuse_gradient, op), lib=_LIBRARY)
+    if op.updated:
+        _define_writer(op, op.name, parameters)
+        return
+    _define(op.name, parameters, op.result_count, partial(_run, op), partial(_describe, op))
+    torch.library.register_autograd(
+        f"warpfuse::{op.name}", partial(_refuse_gradient, op), lib=_LIBRARY
+    )
     if op.result_count == 1:
-        _define(op, f"{op.name}_out", [*parameters, ("out", "updated")], 0)
+        _define_writer(op, f"{op.name}_out", [*parameters, ("out", "updated")])
 
 
 for _op in DECLARED:
