@@ -30,9 +30,9 @@ GPU_METHOD = """\
 - **On a GPU**, a time is the median device time of a call in a replayed CUDA graph of many calls,
   rotating over up to 64 input sets (200 MB where that many reach it). On Hopper a warpfuse kernel
   starts, and prefetches, while the previous one ends, so small cases gain from running back to
-  back, as they do in a pipeline of warpfuse calls. **Scratch** is the most that
-  a warpfuse call asks of PyTorch's allocator beyond its outputs. **Host time** is the median over
-  interleaved batches of eager calls, with no waiting for the GPU inside a batch."""
+  back, as they do in a pipeline of warpfuse calls. **Scratch** is the most that a warpfuse call
+  asks of PyTorch's allocator beyond its outputs. **Host time** is the median over interleaved
+  batches of eager calls, with no waiting for the GPU inside a batch."""
 
 CPU_METHOD = """\
 - **On a CPU**, a time is the median wall time of a call from Python, over rounds in which the
