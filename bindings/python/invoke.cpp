@@ -74,7 +74,8 @@ nb::object invoke(const Operator& op, const Framework& framework, const nb::tupl
   if (!out.is_none()) {
     const std::optional<View> view = framework.view(out, {checks, "out"});
     if (!view) return nb::not_implemented();
-    if (op.result_count != 1) checks.fail<TypeError>("out is given; it needs exactly one result");
+    if (op.result_count != 1 || op.more_results)
+      checks.fail<TypeError>("out is given; it needs exactly one result");
     results[0] = nb::borrow(out);
     call.results.push_back(*view);
   } else if (op.result_count > 0) {
@@ -96,9 +97,10 @@ nb::object invoke(const Operator& op, const Framework& framework, const nb::tupl
     op.run(context, call);
   }
 
-  if (op.result_count <= 1) return op.result_count == 1 ? results[0] : nb::none();
+  if (op.result_count <= 1 && !op.more_results)
+    return op.result_count == 1 ? results[0] : nb::none();
   nb::list several;
-  for (int i = 0; i < op.result_count; ++i) several.append(results[i]);
+  for (int i = 0; i < call.results.size(); ++i) several.append(results[i]);
   return nb::tuple(several);
 }
 

@@ -36,7 +36,8 @@ nb::list input_specs(const Operator& op) {
 }
 
 nb::list option_specs(const Operator& op) {
-  constexpr std::array kTypes{"flag", "integer", "real", "scalar", "axis", "axes", "dtype"};
+  constexpr std::array kTypes{"flag", "integer", "real",  "scalar", "axis",
+                              "axes", "dtype",   "shape", "text"};
   nb::list specs;
   for (const OptionSpec& option : op.options)
     specs.append(nb::make_tuple(option.name, kTypes[static_cast<int>(option.type)]));
@@ -55,6 +56,7 @@ void bind_operators(nb::module_& module) {
       .def_prop_ro("inputs", input_specs)
       .def_prop_ro("options", option_specs)
       .def_ro("result_count", &Operator::result_count)
+      .def_ro("more_results", &Operator::more_results)
       .def("describe", describe)
       .def("invoke", invoke, nb::arg("framework"), nb::arg("inputs"), nb::arg("options"),
            nb::arg("out").none());

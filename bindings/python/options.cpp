@@ -1,5 +1,7 @@
 #include "python/options.hpp"
 
+#include <nanobind/stl/string_view.h>
+
 namespace warpfuse::python {
 namespace {
 
@@ -39,18 +41,41 @@ Scalar parse_scalar(nb::handle value, const Argument& argument) {
   return parse_real(value, argument, "a number or an array");
 }
 
+bool is_sequence(nb::handle value) {
+  return PyTuple_Check(value.ptr()) || PyList_Check(value.ptr());
+}
+
+/// One integer for each axis of something.
+Shape parse_integers(nb::handle sequence, const Argument& argument, const char* expected) {
+  if (nb::len(sequence) > kMaxRank) {
+    argument.checks.fail(argument.name, " lists ", nb::len(sequence), " axes; the limit is ",
+                         kMaxRank);
+  }
+  Shape integers;
+  for (const nb::handle item : sequence)
+    integers.push_back(parse_integer(item, argument, expected));
+  return integers;
+}
+
 Axes parse_axes(nb::handle value, const Argument& argument) {
   constexpr const char* kExpected = "an integer, a tuple of integers or None";
   if (value.is_none()) return Axes::all();
-  if (!PyTuple_Check(value.ptr()) && !PyList_Check(value.ptr()))
-    return parse_integer(value, argument, kExpected);
-  if (nb::len(value) > kMaxRank) {
-    argument.checks.fail(argument.name, " lists ", nb::len(value), " axes; the limit is ",
-                         kMaxRank);
-  }
-  Axes::List list;
-  for (const nb::handle axis : value) list.push_back(parse_integer(axis, argument, kExpected));
-  return Axes(list);
+  if (!is_sequence(value)) return parse_integer(value, argument, kExpected);
+  return Axes(parse_integers(value, argument, kExpected));
+}
+
+std::optional<Shape> parse_shape(nb::handle value, const Argument& argument) {
+  constexpr const char* kExpected = "a shape: a tuple of integers";
+  if (value.is_none()) return std::nullopt;
+  if (!is_sequence(value)) refuse(value, argument, kExpected);
+  return parse_integers(value, argument, kExpected);
+}
+
+/// The text lives as long as `value`.
+std::string_view parse_text(nb::handle value, const Argument& argument) {
+  std::string_view text;
+  if (!nb::try_cast(value, text)) refuse(value, argument, "a string");
+  return text;
 }
 
 }  // namespace
@@ -72,6 +97,10 @@ OptionValue parse_option(nb::handle value, OptionType type, const Argument& argu
       return parse_axes(value, argument);
     case OptionType::dtype:
       return value.is_none() ? std::nullopt : std::optional(to_dtype(value, argument));
+    case OptionType::shape:
+      return parse_shape(value, argument);
+    case OptionType::text:
+      return parse_text(value, argument);
   }
   return {};
 }

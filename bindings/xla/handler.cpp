@@ -10,6 +10,7 @@
 
 #include <xla/ffi/api/ffi.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <exception>
 #include <string_view>
@@ -80,6 +81,11 @@ Scalar read_scalar(const ffi::Dictionary& attributes, std::string_view name) {
   return std::complex<double>(parts[0], parts[1]);
 }
 
+Shape read_integers(const ffi::Dictionary& attributes, std::string_view name) {
+  const auto integers = expect(attributes.get<ffi::Span<const std::int64_t>>(name));
+  return {integers.begin(), integers.end()};
+}
+
 OptionValue read_option(const ffi::Dictionary& attributes, const OptionSpec& spec) {
   const bool given = attributes.contains(spec.name);
   switch (spec.type) {
@@ -93,14 +99,15 @@ OptionValue read_option(const ffi::Dictionary& attributes, const OptionSpec& spe
       return read_scalar(attributes, spec.name);
     case OptionType::axis:
       return given ? std::optional(expect(attributes.get<std::int64_t>(spec.name))) : std::nullopt;
-    case OptionType::axes: {
-      if (!given) return Axes::all();
-      const auto axes = expect(attributes.get<ffi::Span<const std::int64_t>>(spec.name));
-      return Axes(Axes::List(axes.begin(), axes.end()));
-    }
+    case OptionType::axes:
+      return given ? Axes(read_integers(attributes, spec.name)) : Axes::all();
     case OptionType::dtype:
       return given ? dtype_named(expect(attributes.get<std::string_view>(spec.name)))
                    : std::nullopt;
+    case OptionType::shape:
+      return given ? std::optional(read_integers(attributes, spec.name)) : std::nullopt;
+    case OptionType::text:
+      return expect(attributes.get<std::string_view>(spec.name));
   }
   return {};
 }
@@ -116,7 +123,9 @@ void run(Device device, void* stream, ffi::RemainingArgs arguments, ffi::Remaini
 
   Call call;
   for (const OptionSpec& spec : op.options) call.options.push_back(read_option(attributes, spec));
-  for (int i = 0; i < op.result_count; ++i) call.results.push_back(result());
+  const std::size_t updated =
+      std::ranges::count(op.inputs, InputSpec::Role::updated, &InputSpec::role);
+  while (next_result + updated + 1 < results.size()) call.results.push_back(result());
   const auto given = expect(attributes.get<std::uint64_t>("given"));
   for (std::size_t i = 0; i < op.inputs.size(); ++i) {
     call.inputs.push_back(std::nullopt);

@@ -3,4 +3,5 @@
 
 #include "warpfuse/error.hpp"
 #include "warpfuse/runtime.hpp"
+#include "warpfuse/softmax.hpp"
 #include "warpfuse/vector.hpp"

@@ -3,6 +3,7 @@
 from warpfuse._native import AxisError
 from warpfuse._native import version as _version
 from warpfuse.runtime import Card, Info, cuda_available, get_num_threads, info, set_num_threads
+from warpfuse.softmax import softmax, softmax_backward
 from warpfuse.vector import (
     abs_max_loc,
     correlate,
@@ -40,6 +41,8 @@ __all__ = [
     "min",
     "multiply_and_add",
     "set_num_threads",
+    "softmax",
+    "softmax_backward",
     "squared_norm",
     "sum",
     "take",

@@ -92,6 +92,17 @@ Shape Checks::broadcast(Arguments inputs) const {
   return reversed;
 }
 
+void Checks::broadcasts_to(Named argument, Named target) const {
+  const Shape& shape = argument.view->shape;
+  const Shape& whole = target.view->shape;
+  if (shape.size() > whole.size() ||
+      !std::equal(shape.begin(), shape.end(), whole.end() - shape.size(),
+                  [](std::int64_t size, std::int64_t full) { return size == 1 || size == full; })) {
+    fail(argument.name, " has shape ", shape, "; expected one that broadcasts to ", target.name,
+         "'s shape ", whole);
+  }
+}
+
 int Checks::axis(std::int64_t axis, int rank) const {
   const int axes = std::max(rank, 1);
   if (axis < -axes || axis >= axes) {

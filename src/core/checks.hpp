@@ -44,6 +44,7 @@ class Checks {
   /// Checks each input's geometry and dtype, and returns the dtype that they promote to.
   [[nodiscard]] DType arithmetic(Arguments inputs) const;
   [[nodiscard]] Shape broadcast(Arguments inputs) const;
+  void broadcasts_to(Named argument, Named target) const;
   void countable(std::string_view name, const Shape& shape) const;
   /// Counts from 0. A 0-d array accepts 0 and -1, as if it were one element long.
   [[nodiscard]] int axis(std::int64_t axis, int rank) const;

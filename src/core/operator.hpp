@@ -18,7 +18,7 @@
 namespace warpfuse {
 
 inline constexpr int kMaxInputs = 4;
-inline constexpr int kMaxOptions = 4;
+inline constexpr int kMaxOptions = 6;
 
 struct InputSpec {
   enum class Role : std::uint8_t { required, optional, updated };
@@ -28,10 +28,21 @@ struct InputSpec {
 };
 
 /// In the order of OptionValue's alternatives.
-enum class OptionType : std::uint8_t { flag, integer, real, scalar, axis, axes, dtype };
+enum class OptionType : std::uint8_t {
+  flag,
+  integer,
+  real,
+  scalar,
+  axis,
+  axes,
+  dtype,
+  shape,
+  text
+};
 
-using OptionValue = std::variant<bool, std::int64_t, double, Scalar, std::optional<std::int64_t>,
-                                 Axes, std::optional<DType>>;
+using OptionValue =
+    std::variant<bool, std::int64_t, double, Scalar, std::optional<std::int64_t>, Axes,
+                 std::optional<DType>, std::optional<Shape>, std::string_view>;
 
 struct OptionSpec {
   std::string_view name;
@@ -59,6 +70,8 @@ struct Operator {
   int result_count;
   Description (*describe)(const Call&);
   void (*run)(const Context&, const Call&);
+  /// The options may ask for results beyond `result_count`. Python then always gets a tuple.
+  bool more_results = false;
 };
 
 /// Throws ValueError for an unknown name.

@@ -35,6 +35,8 @@ _TO_ATTRIBUTE: dict[str, Callable[[Any], Any]] = {
     "axis": lambda value: np.int64(operator.index(value)),
     "axes": lambda value: np.array(value, np.int64, ndmin=1),
     "dtype": str,
+    "shape": lambda value: np.array(value, np.int64),
+    "text": str,
 }
 
 

@@ -29,6 +29,8 @@ _SCHEMA_TYPES = {
     "axis": "int?",
     "axes": "int[]?",
     "dtype": "str?",
+    "shape": "SymInt[]?",
+    "text": "str",
 }
 
 

@@ -1,0 +1,55 @@
+#include "softmax/arguments.hpp"
+
+#include <cmath>
+#include <limits>
+#include <utility>
+
+#include "core/scratch.hpp"
+#include "softmax/problems.hpp"
+
+namespace warpfuse::softmax_family {
+
+int check_rows(const Checks& checks, Named x, const std::optional<View>& mask, double scale,
+               std::int64_t axis) {
+  checks.geometry(x);
+  checks.dtype(x.name, x.view->dtype, {DType::f16, DType::bf16, DType::f32, DType::f64});
+  if (mask) {
+    checks.geometry({"mask", &*mask});
+    if (kind_of(mask->dtype) == Kind::complex) {
+      checks.fail<TypeError>("mask has dtype ", mask->dtype,
+                             "; expected bool, an integer or a real float");
+    }
+    checks.broadcasts_to({"mask", &*mask}, x);
+  }
+  const DType compute = compute_dtype(x.view->dtype);
+  const double largest = compute == DType::f32 ? std::numeric_limits<float>::max()
+                                               : std::numeric_limits<double>::max();
+  if (!(std::abs(scale) <= largest)) {
+    checks.fail("scale is ", scale, "; expected a number that is finite in ", compute);
+  }
+  return checks.axis(axis, x.view->rank());
+}
+
+void check_bias(const Checks& checks, Named x, Named bias) {
+  checks.geometry(bias);
+  if (x.view->dtype == DType::f32) {
+    checks.dtype(bias.name, bias.view->dtype, {DType::f32});
+  } else {
+    checks.dtype(bias.name, bias.view->dtype, {x.view->dtype, DType::f32});
+  }
+  checks.broadcasts_to(bias, x);
+}
+
+std::int64_t length_along(const View& x, int axis) { return x.rank() == 0 ? 1 : x.shape[axis]; }
+
+Dim take_axis(Loop& loop, int axis) {
+  const Dim single{1, {}};
+  return loop.empty() ? single : std::exchange(loop[loop.size() - 1 - axis], single);
+}
+
+std::int64_t copy_limit(const View& x, const View* broadcast) {
+  if (broadcast == nullptr || broadcast->size() > x.size() / kLeastReuseToCopy) return 0;
+  return static_cast<std::int64_t>(workspace_bytes(broadcast->size() * itemsize(broadcast->dtype)));
+}
+
+}  // namespace warpfuse::softmax_family
