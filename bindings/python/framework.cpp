@@ -41,8 +41,7 @@ std::optional<View> with_element_strides(View view) {
 }  // namespace
 
 Framework::Framework(nb::handle adapter)
-    : name_(nb::cast<std::string>(adapter.attr("name"))),
-      array_types_(adapter.attr("array_types")),
+    : array_types_(adapter.attr("array_types")),
       plain_type_(adapter.attr("plain_type")),
       dtype_named_(adapter.attr("dtype_named")),
       empty_(adapter.attr("empty")),
@@ -60,11 +59,8 @@ Framework::Framework(nb::handle adapter)
 
 std::optional<View> Framework::view(nb::handle array, const Argument& argument) const {
   const bool plain = array.type().is(plain_type_);
-  if (!plain && !nb::isinstance(array, array_types_)) {
-    argument.checks.fail<TypeError>(argument.name, " is a ", type_name_of(array), "; expected a ",
-                                    name_, " array, like the first argument");
-  }
-  if (!plain && !plain_type_.is_none()) return std::nullopt;
+  if (!plain && (!plain_type_.is_none() || !nb::isinstance(array, array_types_)))
+    return std::nullopt;
   std::optional<View> view = exchange_ != nullptr ? from_dlpack(array, argument)
                              : layout_.is_none()  ? from_array_struct(array, argument)
                                                   : from_layout(array, argument);

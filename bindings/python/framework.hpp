@@ -28,8 +28,8 @@ class Framework {
   explicit Framework(nb::handle adapter);
 
   /// Nullopt if a View cannot address the array: it is misaligned, byte-swapped, or has strides
-  /// that are not whole elements. So too if it must be unwrapped. The adapter then finds a
-  /// stand-in.
+  /// that are not whole elements. So too if it must be unwrapped, or is not this framework's. The
+  /// adapter then finds a stand-in, or refuses it.
   [[nodiscard]] std::optional<View> view(nb::handle array, const Argument& argument) const;
 
   /// An uninitialised row-major array on the device of `like`.
@@ -44,7 +44,6 @@ class Framework {
                                                       const Argument& argument) const;
   [[nodiscard]] DType dtype_of(nb::handle array, const Argument& argument) const;
 
-  std::string name_;
   nb::object array_types_;
   nb::object plain_type_;
   nb::object dtype_named_;

@@ -1,45 +1,58 @@
-"""An operator, declared once for all frameworks."""
+"""An operator, declared once for all frameworks. docs/architecture.md has a worked example."""
 
 import sys
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 import numpy as np
 
 from warpfuse import _native, adapters
+from warpfuse.arrays import Array, Arrays, Options, Shape
+from warpfuse.rules import AutocastRule, BatchingRule, Gradient
 
-Array: TypeAlias = Any
-"""A NumPy, PyTorch, CuPy or JAX array."""
-
-Shape: TypeAlias = Sequence[Any]
-"""Sizes are integers, or a tracer's symbols."""
-
-DECLARED: list["Operator"] = []
+DECLARED: dict[str, "Operator"] = {}
 
 
 class Operator:
-    """Joins a C++ operator to what tracers need to know about it.
+    """Joins a C++ operator to what tracers and transforms need to know about it.
 
     The C++ side supplies the schema, the checks, the result dtypes and the scratch. `shapes` takes
     each input's shape (None if absent), then each option, and lists the results' shapes; unlike the
-    C++ side, it works on symbolic sizes. `checks_values` marks an operator that can find fault with
-    its data, not just with shapes.
+    C++ side, it works on symbolic sizes. `results` names them for the gradient, to which an updated
+    input is a result too. Without `batching`, `vmap` raises; without `gradient`, differentiation
+    does. `checks_values` marks an operator that can find fault with its data, not just with shapes.
     """
 
     def __init__(
-        self, name: str, shapes: Callable[..., list[Shape]], *, checks_values: bool = False
+        self,
+        name: str,
+        shapes: Callable[..., list[Shape]],
+        *,
+        results: tuple[str, ...] = ("out",),
+        batching: BatchingRule | None = None,
+        gradient: Gradient | None = None,
+        autocast: AutocastRule | None = None,
+        checks_values: bool = False,
     ) -> None:
         self.name = name
         self.shapes = shapes
+        self.result_names = results
+        self.batching = batching
+        self.gradient = gradient
+        self.autocast = autocast
         self.checks_values = checks_values
         self.native = _native.find_operator(name)
         self.inputs = tuple(self.native.inputs)
         self.options = tuple(self.native.options)
+        self.input_names = tuple(name for name, _ in self.inputs)
+        self.option_names = tuple(name for name, _ in self.options)
         self.result_count = self.native.result_count
+        self.more_results = self.native.more_results
+        self.returns_tuple = self.more_results or self.result_count > 1
         self.updated = tuple(i for i, (_, role) in enumerate(self.inputs) if role == "updated")
-        DECLARED.append(self)
+        DECLARED[name] = self
 
-    def run(self, inputs: tuple[Array, ...], options: tuple[Any, ...], out: Array = None) -> Any:
+    def run(self, inputs: Arrays, options: Options, out: Array = None) -> Any:
         """Run on the first input's framework. Returns the results, or else what was updated."""
         kind = type(inputs[0])
         torch = None if kind is np.ndarray else sys.modules.get("torch")
@@ -55,28 +68,22 @@ class Operator:
         call = adapters.BY_TYPE.get(kind) or adapters.find(self, inputs[0])
         return call(self, inputs, options, out)
 
-    def written(self, inputs: Sequence[Array], out: Array) -> list[Array]:
+    def written(self, inputs: Arrays | list[Array], out: Array) -> list[Array]:
         """The caller's arrays that a call writes to."""
         return [inputs[i] for i in self.updated] + ([] if out is None else [out])
 
-    def check_arrays(self, inputs: Sequence[Array], out: Array, kind: type, framework: str) -> None:
-        """For tracers, whose arrays never reach the native module's own check."""
+    def check_arrays(self, inputs: Arrays, out: Array, kind: Any, framework: str) -> None:
+        """All are instances of `kind`, unless they are absent and may be."""
         for (name, role), array in zip((*self.inputs, ("out", "optional")), (*inputs, out)):  # noqa: B905 (Dynamo)
             if not isinstance(array, kind) and not (array is None and role == "optional"):
-                raise TypeError(
-                    f"{self.name}: {name} is a {type(array).__name__}; "
-                    f"expected a {framework} array, like the first argument"
-                )
+                self.refuse_array(name, array, f"{framework} array, like the first argument")
+
+    def refuse_array(self, name: str, array: Any, expected: str) -> NoReturn:
+        raise TypeError(f"{self.name}: {name} is a {type(array).__name__}; expected a {expected}")
 
 
-def dtype_name(dtype: Any) -> str | None:
-    """NumPy's name for any framework's dtype. The operator refuses a name that it does not know."""
-    if dtype is None:
-        return None
-    text = str(dtype)
-    if text.startswith("torch.") or text in _native.dtype_names:
-        return text.removeprefix("torch.")
-    try:
-        return str(np.dtype(dtype).name)
-    except (TypeError, ValueError):
-        return text
+def run(name: str, *inputs: Array, **options: Any) -> Any:
+    """How one operator's rule calls another. An input or option that is left out is None."""
+    op = DECLARED[name]
+    absent = (None,) * (len(op.inputs) - len(inputs))
+    return op.run((*inputs, *absent), tuple(map(options.get, op.option_names)))

@@ -3,7 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from warpfuse.declaration import Array, Operator, Shape, dtype_name
+from warpfuse.arrays import SIXTEEN_BIT, Array, Arrays, Shape, dtype_name
+from warpfuse.declaration import Operator
+from warpfuse.rules import Autocast, Backward, Batch, Gradient
+
+_BIASES = ("bias", "second_bias")
 
 
 def _backward_shapes(grad: Shape, *arguments: Any) -> list[Shape]:
@@ -11,8 +15,58 @@ def _backward_shapes(grad: Shape, *arguments: Any) -> list[Shape]:
     return [grad, *(shape for shape in (bias_shape, second_bias_shape) if shape is not None)]
 
 
-_SOFTMAX = Operator("softmax", lambda x, *_: [x])
-_SOFTMAX_BACKWARD = Operator("softmax_backward", _backward_shapes)
+def _gradient(call: Backward) -> dict[str, Array]:
+    biases = [name for name in _BIASES if name in call.wanted]
+    gradients = softmax_backward(
+        call.grads[0],
+        call.saved["out"],
+        mask=call.saved.get("mask"),
+        bias_shapes=[call.shapes[name] for name in biases],
+        bias_dtypes=[call.dtypes[name] for name in biases],
+        scale=call.options["scale"],
+        axis=call.options["axis"],
+    )
+    return dict(zip(("x", *biases), gradients, strict=True))
+
+
+def _run_on_rows(batch: Batch, inputs: dict[str, Array], **options: Any) -> Arrays:
+    if batch.rank > 0:
+        return batch.run(inputs, axis=batch.axis(batch.options["axis"]), **options)
+    # A 0-d example is a row of one element.
+    rows = {name: array[:, None] for name, array in inputs.items()}
+    shapes = {name: (*shape, 1) for name, shape in options.items()}
+    return tuple(result[:, 0] for result in batch.run(rows, axis=1, **shapes))
+
+
+def _batch_backward(batch: Batch) -> Arrays:
+    """Each example gets bias gradients of its own."""
+    options = {f"{name}_shape": batch.options[f"{name}_shape"] for name in _BIASES}
+    shapes = {name: shape for name, shape in options.items() if shape is not None}
+    grad_x, *grad_biases = _run_on_rows(
+        batch,
+        batch.aligned("grad", "y"),
+        **{name: (batch.size, *[1] * (batch.rank - len(s)), *s) for name, s in shapes.items()},
+    )
+    pairs = zip(grad_biases, shapes.values(), strict=True)
+    return grad_x, *(grad.reshape((batch.size, *shape)) for grad, shape in pairs)
+
+
+def _autocast(call: Autocast) -> None:
+    """x keeps its dtype, since the arithmetic is float32's anyway."""
+    for name in _BIASES:
+        dtype = call.dtypes.get(name)
+        if dtype in (*SIXTEEN_BIT, "float64") and dtype != call.dtypes["x"]:
+            call.dtypes[name] = "float32"
+
+
+_SOFTMAX = Operator(
+    "softmax",
+    lambda x, *_: [x],
+    batching=lambda batch: _run_on_rows(batch, batch.aligned("x")),
+    gradient=Gradient(_gradient, saves=dict.fromkeys(("x", *_BIASES), ("out", "mask"))),
+    autocast=_autocast,
+)
+_SOFTMAX_BACKWARD = Operator("softmax_backward", _backward_shapes, batching=_batch_backward)
 
 
 def _padded_to_a_pair(operator: str, argument: str, items: Sequence[Any]) -> tuple[Any, ...]:
@@ -63,4 +117,5 @@ def softmax_backward(
     shapes = _padded_to_a_pair("softmax_backward", "bias_shapes", bias_shapes)
     dtypes = _padded_to_a_pair("softmax_backward", "bias_dtypes", bias_dtypes)
     options = (scale, axis, *shapes, dtype_name(dtypes[0]), dtype_name(dtypes[1]))
-    return tuple(_SOFTMAX_BACKWARD.run((grad, y, mask), options))
+    gradients: tuple[Array, ...] = _SOFTMAX_BACKWARD.run((grad, y, mask), options)
+    return gradients

@@ -1,14 +1,15 @@
 """Reductions, scans and elementwise operators along an axis. See docs/vector.md."""
 
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from warpfuse import shapes
-from warpfuse.declaration import Array, Operator, Shape, dtype_name
-
-Axes: TypeAlias = int | Sequence[int] | None
+from warpfuse.arrays import SIXTEEN_BIT, Array, Shape, dtype_name
+from warpfuse.declaration import Operator
+from warpfuse.rules import Autocast, Gradient
+from warpfuse.shapes import Axes
+from warpfuse.vector_rules import batching, sum_gradients
 
 
 def _sum_shapes(*arguments: Any) -> list[Shape]:
@@ -16,7 +17,7 @@ def _sum_shapes(*arguments: Any) -> list[Shape]:
     return [shapes.reduced(shapes.broadcast(*operands), axes, keepdims)]
 
 
-def _peak_shapes(x: Shape, axes: Sequence[int] | None, keepdims: bool) -> list[Shape]:
+def _peak_shapes(x: Shape, axes: Axes, keepdims: bool) -> list[Shape]:
     return [shapes.reduced(x, axes, keepdims)]
 
 
@@ -40,18 +41,46 @@ def _cluster_shapes(x: Shape, _: float, window: int, axis: int | None) -> list[S
     return [slots, slots, [*before, *after]]
 
 
-_SUM = Operator("sum", _sum_shapes)
-_DOT = Operator("dot", _sum_shapes)
-_INNER = Operator("inner", _sum_shapes)
-_WEIGHTED_INNER = Operator("weighted_inner", _sum_shapes)
+def _autocast_sum(call: Autocast) -> None:
+    """As for `torch.sum` and `torch.cumsum`, which autocast widens on a GPU only."""
+    is_narrow = all(dtype in SIXTEEN_BIT for dtype in call.dtypes.values())
+    if is_narrow and call.device == "cuda" and call.options["dtype"] is None:
+        call.options["dtype"] = "float32"
+
+
+def _declare_sum(name: str, gradient: Gradient) -> Operator:
+    return Operator(
+        name, _sum_shapes, batching=batching.reduction, gradient=gradient, autocast=_autocast_sum
+    )
+
+
+_SUM = _declare_sum("sum", sum_gradients.SUM)
+_DOT = _declare_sum("dot", sum_gradients.DOT)
+_INNER = _declare_sum("inner", sum_gradients.INNER)
+_WEIGHTED_INNER = _declare_sum("weighted_inner", sum_gradients.WEIGHTED_INNER)
 _MIN = Operator("min", _peak_shapes)
 _MAX = Operator("max", _peak_shapes)
 _MAX_LOC = Operator("max_loc", _located_peak_shapes)
 _ABS_MAX_LOC = Operator("abs_max_loc", _located_peak_shapes)
 _CUMSUM = Operator("cumsum", _cumsum_shapes)
-_SQUARED_NORM = Operator("squared_norm", lambda x: [x])
-_CORRELATE = Operator("correlate", lambda x, y: [shapes.broadcast(x, y)])
-_MULTIPLY_AND_ADD = Operator("multiply_and_add", lambda *_: [])
+_SQUARED_NORM = Operator(
+    "squared_norm",
+    lambda x: [x],
+    batching=batching.elementwise,
+    gradient=sum_gradients.SQUARED_NORM,
+)
+_CORRELATE = Operator(
+    "correlate",
+    lambda x, y: [shapes.broadcast(x, y)],
+    batching=batching.elementwise,
+    gradient=sum_gradients.CORRELATE,
+)
+_MULTIPLY_AND_ADD = Operator(
+    "multiply_and_add",
+    lambda *_: [],
+    batching=lambda batch: batch.run(batch.aligned("x")),
+    gradient=sum_gradients.MULTIPLY_AND_ADD,
+)
 _TAKE = Operator("take", _take_shapes, checks_values=True)
 _THRESHOLD_AND_CLUSTER = Operator("threshold_and_cluster", _cluster_shapes)
 

@@ -100,8 +100,6 @@ def test_bad_calls_are_refused_while_tracing(backend):
         wf.dot(x, np.ones(2))
     with pytest.raises(ValueError, match="sum: axis 3 is out of range"):
         jax.jit(lambda x: wf.sum(x, 3))(x)
-    with pytest.raises(ValueError, match="cannot be differentiated"):
-        jax.grad(wf.sum)(x)
 
 
 def test_a_bad_index_is_an_index_error(backend, monkeypatch):

@@ -108,29 +108,10 @@ def test_out_works_through_the_dispatcher(backend, rng, name):
     case.verify(backend, [out.array])
 
 
-def test_backward_raises_rather_than_dropping_the_gradient(backend):
-    x = backend.array([1, 2], F32).requires_grad_()
-    total = wf.sum(x)
-    assert total.item() == 3
-    with pytest.raises(NotImplementedError, match=r"sum: .*no gradient"):
-        (total + x.sum()).backward()
-    with torch.no_grad():
-        assert not wf.sum(x).requires_grad
-
-
 def test_forward_mode_raises_rather_than_dropping_the_tangent(backend):
     x = backend.array([1, 2], F32)
     with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError, match="sum: "):
         wf.sum(torch.autograd.forward_ad.make_dual(x, x.clone()))
-
-
-def test_writing_in_place_is_refused_while_a_gradient_is_needed(backend):
-    x, y = backend.array([1, 2], F32), backend.array([1, 1], F32).requires_grad_()
-    with pytest.raises(RuntimeError, match="multiply_and_add: writing in place"):
-        wf.multiply_and_add(x, y, 2)
-    assert x.tolist() == [1, 2]
-    with torch.no_grad():
-        assert wf.multiply_and_add(y, x, 2).tolist() == [3, 5]
 
 
 @pytest.mark.parametrize(

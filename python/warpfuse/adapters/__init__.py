@@ -32,7 +32,4 @@ def find(op: "Operator", array: Any) -> Call:
             call: Call = importlib.import_module(f"{__name__}.{framework}").call
             BY_TYPE[type(array)] = call
             return call
-    raise TypeError(
-        f"{op.name}: {op.inputs[0][0]} is a {type(array).__name__}; "
-        "expected a NumPy, PyTorch, CuPy or JAX array"
-    )
+    op.refuse_array(op.input_names[0], array, "NumPy, PyTorch, CuPy or JAX array")

@@ -5,7 +5,7 @@ from typing import Any
 import cupy
 
 from warpfuse.adapters.eager import EagerAdapter, numpy_dtype_named
-from warpfuse.declaration import Array, Shape
+from warpfuse.arrays import Array, Shape
 
 
 def _empty(like: Array, shape: Shape, _strides: Shape, dtype: Any) -> Array:

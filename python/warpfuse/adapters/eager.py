@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from warpfuse import _native
-from warpfuse.declaration import Array, Operator, Shape
+from warpfuse.arrays import Array, Shape
+from warpfuse.declaration import Operator
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,8 @@ class EagerAdapter:
         self, op: Operator, inputs: tuple[Array, ...], options: tuple[Any, ...], out: Array
     ) -> Any:
         """Kernels need aligned elements in native byte order. Other arrays go through a copy."""
-        names = (*(name for name, _ in op.inputs), "out")
+        op.check_arrays(inputs, out, self.array_types, self.name)
+        names = (*op.input_names, "out")
         plain = [
             self.unwrap(f"{op.name}: {name}", x)
             for name, x in zip(names, (*inputs, out), strict=True)

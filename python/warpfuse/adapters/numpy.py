@@ -3,7 +3,7 @@
 import numpy as np
 
 from warpfuse.adapters.eager import EagerAdapter, numpy_dtype_named
-from warpfuse.declaration import Array
+from warpfuse.arrays import Array
 
 
 def _unwrap(argument: str, array: Array) -> Array:

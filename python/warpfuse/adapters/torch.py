@@ -5,41 +5,59 @@ from typing import Any
 import torch
 from torch._C import (
     _are_functorch_transforms_active,
+    _is_any_autocast_enabled,
     _is_torch_function_mode_enabled,
     _is_tracing,
     _len_torch_dispatch_stack,
 )
+from torch._C._functorch import is_functorch_wrapped_tensor, is_legacy_batchedtensor
 from torch.autograd import forward_ad
 
-from warpfuse.adapters import torch_eager, torch_ops
-from warpfuse.declaration import Array, Operator
+from warpfuse.adapters import torch_autograd, torch_eager, torch_ops, transforms
+from warpfuse.arrays import Array, Arrays, Options
+from warpfuse.declaration import Operator
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
 
-def call(op: Operator, inputs: tuple[Array, ...], options: tuple[Any, ...], out: Array) -> Any:
-    if forward_ad._current_level >= 0:
-        _refuse_tangents(op, inputs)
+def call(op: Operator, inputs: Arrays, options: Options, out: Array) -> Any:
     # Any tracer or transform would lose a kernel that went round the dispatcher.
     if (
         _len_torch_dispatch_stack()
         or _is_torch_function_mode_enabled()
         or _are_functorch_transforms_active()
         or _is_tracing()
+        or forward_ad._current_level >= 0
     ):
         return torch_ops.call(op, inputs, options, out)
+    requires_grad = False
     for tensor in inputs if out is None else (*inputs, out):
-        if tensor is not None and (
-            type(tensor) not in _PLAIN_TYPES
-            or tensor.is_meta
-            or (tensor.requires_grad and torch.is_grad_enabled())
-        ):
-            return torch_ops.call(op, inputs, options, out)
-    return torch_eager.call(op, inputs, options, out)
+        if tensor is not None:
+            if type(tensor) not in _PLAIN_TYPES or tensor.is_meta:
+                return torch_ops.call(op, inputs, options, out)
+            requires_grad = requires_grad or tensor.requires_grad
+    if op.autocast and _is_any_autocast_enabled() and out is None:
+        inputs, options = _autocast(op, inputs, options)
+
+    try:
+        if not (requires_grad and torch.is_grad_enabled()):
+            return torch_eager.call(op, inputs, options, out)
+        if out is None and not op.updated:
+            return torch_autograd.recorded(op, torch_eager.call, inputs, options)
+    except TypeError:
+        # These are too rare to look for before every call.
+        if not any(tensor is not None and _is_wrapper(tensor) for tensor in inputs):
+            raise
+    return torch_ops.call(op, inputs, options, out)
 
 
-def _refuse_tangents(op: Operator, inputs: tuple[Array, ...]) -> None:
-    """The dispatcher would drop them without a word."""
-    for tensor in inputs:
-        if isinstance(tensor, torch.Tensor) and forward_ad.unpack_dual(tensor).tangent is not None:
-            raise NotImplementedError(f"{op.name}: this operator has no forward-mode derivative")
+def _is_wrapper(tensor: Array) -> bool:
+    """Left over from `torch.func`, or made by `is_grads_batched`: it has no memory of its own."""
+    return bool(is_functorch_wrapped_tensor(tensor) or is_legacy_batchedtensor(tensor))
+
+
+def _autocast(op: Operator, inputs: Arrays, options: Options) -> tuple[Arrays, Options]:
+    device = "cuda" if inputs[0].is_cuda else "cpu"
+    if not torch.is_autocast_enabled(device):
+        return inputs, options
+    return transforms.autocast(op, inputs, options, device, torch_autograd.VIEWS)

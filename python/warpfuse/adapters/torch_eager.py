@@ -5,7 +5,8 @@ from typing import Any
 import torch
 
 from warpfuse.adapters.eager import EagerAdapter
-from warpfuse.declaration import Array, Operator, Shape
+from warpfuse.arrays import Array, Arrays, Options, Shape
+from warpfuse.declaration import Operator
 
 # What Inductor's generated code allocates with: a third of the cost of any public way.
 _guards = getattr(getattr(torch._C, "_dynamo", None), "guards", None)
@@ -41,7 +42,7 @@ ADAPTER = EagerAdapter(
 )
 
 
-def call(op: Operator, inputs: tuple[Array, ...], options: tuple[Any, ...], out: Array) -> Any:
+def call(op: Operator, inputs: Arrays, options: Options, out: Array = None) -> Any:
     result = ADAPTER.call(op, inputs, options, out)
     if out is not None or op.updated:
         # So that autograd notices if it had saved the old values.

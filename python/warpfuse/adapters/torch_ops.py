@@ -7,12 +7,14 @@ writes has a twin, `<its name>_copy`, which leaves the tensor alone and returns 
 import operator
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
-from warpfuse.adapters import torch_eager
-from warpfuse.declaration import DECLARED, Array, Operator, dtype_name
+from warpfuse.adapters import torch_kernels as kernels
+from warpfuse.adapters.torch_kernels import Overload
+from warpfuse.arrays import Array, Arrays, Options
+from warpfuse.declaration import DECLARED, Operator
 
 Parameters = list[tuple[str, str]]
 
@@ -34,21 +36,12 @@ _SCHEMA_TYPES = {
 }
 
 
-def call(op: Operator, inputs: tuple[Array, ...], options: tuple[Any, ...], out: Array) -> Any:
+def call(op: Operator, inputs: Arrays, options: Options, out: Array) -> Any:
     op.check_arrays(inputs, out, torch.Tensor, "PyTorch")
-    writes = out is not None or op.updated
-    if (
-        writes
-        and torch.is_grad_enabled()
-        and any(t is not None and t.requires_grad for t in (*inputs, out))
-    ):
-        raise RuntimeError(
-            f"{op.name}: writing in place has no gradient, but an argument requires one; "
-            "use torch.no_grad() or detach()"
-        )
     arguments = [*inputs, *(_to_schema(value, op.options[i][1]) for i, value in enumerate(options))]
-    if not writes:
-        return getattr(torch.ops.warpfuse, op.name).default(*arguments)
+    if out is None and not op.updated:
+        result = _overload(op.name)(*arguments)
+        return tuple(result) if op.more_results else result
 
     name = op.name if out is None else f"{op.name}_out"
     arguments += [] if out is None else [out]
@@ -57,104 +50,77 @@ def call(op: Operator, inputs: tuple[Array, ...], options: tuple[Any, ...], out:
     if torch.compiler.is_compiling() and any(
         t is not None and t.is_complex() for t in (*inputs, out)
     ):
-        target.copy_(getattr(torch.ops.warpfuse, f"{name}_copy").default(*arguments))
+        target.copy_(_overload(f"{name}_copy")(*arguments))
     else:
-        getattr(torch.ops.warpfuse, name).default(*arguments)
+        _overload(name)(*arguments)
     return target
+
+
+def _overload(name: str) -> Overload:
+    return getattr(torch.ops.warpfuse, name).default
 
 
 def _to_schema(value: Any, option_type: str) -> Any:
     if option_type == "axes" and value is not None and not isinstance(value, (tuple, list)):
         return [operator.index(value)]
-    return value
-
-
-def _split(op: Operator, arguments: tuple[Any, ...]) -> tuple[Any, Any, Array]:
-    """A schema's arguments as inputs, options and `out`."""
-    inputs, rest = arguments[: len(op.inputs)], arguments[len(op.inputs) :]
-    return inputs, rest[: len(op.options)], rest[-1] if len(rest) > len(op.options) else None
-
-
-def _run(op: Operator, *arguments: Any) -> Any:
-    inputs, options, out = _split(op, arguments)
-    result = torch_eager.call(op, inputs, options, out)
-    return result if op.result_count and out is None else None
-
-
-def _describe(op: Operator, *arguments: Any) -> Any:
-    inputs, options, out = _split(op, arguments)
-    shapes = [None if tensor is None else tensor.shape for tensor in inputs]
-
-    # Reading a symbol would specialise the graph on it. 1 passes every check of a size, and the
-    # real sizes are checked when the graph runs.
-    symbolic = any(isinstance(size, torch.SymInt) for shape in shapes for size in shape or ())
-    described, _ = op.native.describe(
-        tuple(
-            None
-            if t is None
-            else (str(dtype_name(t.dtype)), [1] * t.dim() if symbolic else t.shape)
-            for t in inputs
-        ),
-        tuple(1 if isinstance(o, (torch.SymInt, torch.SymFloat)) else o for o in options),
-    )
-    if out is not None or not described:
-        return None
-    results = tuple(
-        inputs[0].new_empty(shape, dtype=getattr(torch, dtype))
-        for (dtype, _), shape in zip(described, op.shapes(*shapes, *options), strict=True)
-    )
-    return results[0] if len(results) == 1 else results
-
-
-def _refuse_gradient(op: Operator, *_: Any) -> NoReturn:
-    raise NotImplementedError(f"{op.name}: this operator has no gradient; detach() its inputs")
-
-
-def _on_a_copy(function: Callable[..., Any], written: int, *arguments: Any) -> Array:
-    copy = arguments[written].clone(memory_format=torch.contiguous_format)
-    function(*arguments[:written], copy, *arguments[written + 1 :])
-    return copy
+    return bool(value) if option_type == "flag" else value
 
 
 def _define(
     name: str,
     parameters: Parameters,
-    results: int,
+    returned: str,
     run: Callable[..., Any],
     describe: Callable[..., Any],
-) -> None:
+) -> Overload:
     listed = ", ".join(f"{_SCHEMA_TYPES[kind].format(name=key)} {key}" for key, kind in parameters)
-    returned = "Tensor" if results == 1 else f"({', '.join(['Tensor'] * results)})"
     _LIBRARY.define(f"{name}({listed}) -> {returned}", tags=[torch.Tag.pt2_compliant_tag])
     for device in ("CPU", "CUDA"):
         _LIBRARY.impl(name, run, device)
     torch.library.register_fake(f"warpfuse::{name}", describe, lib=_LIBRARY)
+    return _overload(name)
+
+
+def _add_transforms(op: Operator, overload: Overload) -> None:
+    differentiate = partial(kernels.differentiate, op, overload)
+    _LIBRARY.impl(overload, differentiate, "Autograd", with_keyset=True)
+    torch.library.register_vmap(overload, partial(kernels.batch, op, overload), lib=_LIBRARY)
 
 
 def _define_writer(op: Operator, name: str, parameters: Parameters) -> None:
-    functions = partial(_run, op), partial(_describe, op)
-    _define(name, parameters, 0, *functions)
+    both = kernels.run, kernels.describe
+    writer = _define(name, parameters, "()", *(partial(kernel, op) for kernel in both))
     written = [kind for _, kind in parameters].index("updated")
     read_only = [(key, "required" if kind == "updated" else kind) for key, kind in parameters]
-    _define(f"{name}_copy", read_only, 1, *(partial(_on_a_copy, f, written) for f in functions))
+    on_a_copy = (partial(kernels.on_a_copy, op, kernel, written) for kernel in both)
+    twin = _define(f"{name}_copy", read_only, "Tensor", *on_a_copy)
+    _add_transforms(op, twin)
+    differentiate = partial(kernels.differentiate_write, op, writer, twin)
+    _LIBRARY.impl(name, differentiate, "Autograd", with_keyset=True)
+    _LIBRARY.impl(name, partial(kernels.write_through_copy, op, twin), "FuncTorchBatched")
 
 
 def _register(op: Operator) -> None:
     parameters: Parameters = list(op.inputs)
     # An argument that may be an array or a number is both an input and an option.
     parameters += [
-        (f"{key}_number" if key in dict(op.inputs) else key, kind) for key, kind in op.options
+        (f"{key}_number" if key in op.input_names else key, kind) for key, kind in op.options
     ]
     if op.updated:
         _define_writer(op, op.name, parameters)
         return
-    _define(op.name, parameters, op.result_count, partial(_run, op), partial(_describe, op))
-    torch.library.register_autograd(
-        f"warpfuse::{op.name}", partial(_refuse_gradient, op), lib=_LIBRARY
+    returned = "Tensor[]" if op.more_results else f"({', '.join(['Tensor'] * op.result_count)})"
+    overload = _define(
+        op.name, parameters, returned, partial(kernels.run, op), partial(kernels.describe, op)
     )
-    if op.result_count == 1:
+    _add_transforms(op, overload)
+    if op.autocast:
+        for device in ("cpu", "cuda"):
+            cast = partial(kernels.autocast, op, overload, device)
+            _LIBRARY.impl(op.name, cast, f"Autocast{device.upper()}")
+    if not op.returns_tuple:
         _define_writer(op, f"{op.name}_out", [*parameters, ("out", "updated")])
 
 
-for _op in DECLARED:
+for _op in DECLARED.values():
     _register(_op)

@@ -1,0 +1,139 @@
+"""Two JAX primitives serve every operator: the call, and its derivative.
+
+The derivative is a linear map that can only be transposed, which runs the gradient rule. Unlike a
+`custom_vjp`, this lets `grad(vmap(f))` batch first, so that a shared operand's gradient is summed
+inside a kernel instead of being stored for each example.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NoReturn
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from warpfuse.adapters import jax_ffi, transforms
+from warpfuse.adapters.jax_ffi import CustomCall
+from warpfuse.adapters.transforms import Record
+from warpfuse.arrays import Array, Arrays, Options, Views, dtype_of, is_complex, is_differentiable
+from warpfuse.declaration import Operator
+
+_VIEWS = Views(
+    broadcast_to=jnp.broadcast_to,
+    moveaxis=jnp.moveaxis,
+    astype=lambda x, dtype: x.astype(jax.dtypes.canonicalize_dtype(dtype)),
+    constant=lambda _like, value, dtype: jnp.asarray(value, jax.dtypes.canonicalize_dtype(dtype)),
+)
+
+_call = Primitive("warpfuse")
+_call.multiple_results = True
+_derivative = Primitive("warpfuse_derivative")
+_derivative.multiple_results = True
+
+
+def bind(op: Operator, inputs: Arrays, options: Options) -> Arrays:
+    """The results, and then the new values of what the operator updates."""
+    jax_ffi.describe(op, inputs, options)
+    operands = _varying_alike([x for x in inputs if x is not None])
+    return tuple(_call.bind(*operands, call=CustomCall.of(op, inputs, options)))
+
+
+def _varying_axes(array: Array) -> frozenset[Any]:
+    kind = jax.typeof(array)
+    return frozenset(kind.mat.varying if hasattr(kind, "mat") else kind.vma)
+
+
+def _varying_alike(operands: list[Array]) -> list[Array]:
+    """Under `shard_map`, this is what sums a replicated operand's gradient over the devices."""
+    varying = [_varying_axes(x) for x in operands]
+    for i, own in enumerate(varying):
+        if missing := tuple(frozenset().union(*varying) - own):
+            operands[i] = (
+                jax.lax.pcast(operands[i], missing, to="varying")
+                if hasattr(jax.lax, "pcast")
+                else jax.lax.pvary(operands[i], missing)
+            )
+    return operands
+
+
+@lru_cache(maxsize=1024)
+def _compiled(call: CustomCall) -> Any:
+    return jax.jit(call.emit)
+
+
+def _result_types(*operands: Any, call: CustomCall) -> list[Any]:
+    results, _ = jax_ffi.describe(call.op, call.spread(operands), call.options)
+    like = operands[0]
+    whole = jax.sharding.NamedSharding(like.sharding.mesh, jax.sharding.PartitionSpec())
+    return [like.update(r.shape, r.dtype, weak_type=False, sharding=whole) for r in results]
+
+
+def _batch(operands: Arrays, axes: Sequence[int | None], *, call: CustomCall) -> Any:
+    results = transforms.run_batched(
+        call.op,
+        lambda inputs, options: bind(call.op, inputs, options),
+        call.spread(operands),
+        call.spread(axes),
+        call.options,
+        _VIEWS,
+    )
+    return results, [0] * len(results)
+
+
+def _linearise(operands: Arrays, tangents: Arrays, *, call: CustomCall) -> Any:
+    results = _call.bind(*operands, call=call)
+    moving = call.spread([None if isinstance(t, ad.Zero) else t for t in tangents])
+    record, saved = transforms.record(
+        call.op, call.spread(operands), call.options, results, [t is not None for t in moving]
+    )
+    types = [jax.typeof(result).to_tangent_aval() for result in results]
+    found = [ad.Zero(kind) for kind in types]
+    live = tuple(i for i, result in enumerate(results) if is_differentiable(dtype_of(result)))
+    if record.wanted and live:
+        wanted = map(transforms.given(call.op, moving).get, record.wanted)
+        derivatives = _derivative.bind(
+            *saved, *wanted, record=record, types=tuple(types), live=live
+        )
+        for i, derivative in zip(live, derivatives, strict=True):
+            found[i] = derivative
+    return results, found
+
+
+def _conjugate(array: Array) -> Array:
+    """A cotangent in JAX is the conjugate of PyTorch's."""
+    return array.conj() if array is not None and is_complex(dtype_of(array)) else array
+
+
+def _transpose(
+    cotangents: Arrays, *operands: Any, record: Record, types: Arrays, live: tuple[int, ...]
+) -> list[Array]:
+    given = {i: c for i, c in zip(live, cotangents, strict=True) if not isinstance(c, ad.Zero)}
+    grads = tuple(_conjugate(given.get(i)) for i in range(len(types)))
+    saved = operands[: len(record.saved_names)]
+    found = record.gradients(saved, grads, _VIEWS)
+    return [None] * len(saved) + [
+        _conjugate(found.get(name)) if ad.is_undefined_primal(tangent) else None
+        for name, tangent in zip(record.wanted, operands[len(saved) :], strict=True)
+    ]
+
+
+def _refuse_forward_mode(*_: Any, record: Record, **_params: Any) -> NoReturn:
+    raise NotImplementedError(
+        f"{record.op.name}: this operator has no forward-mode derivative; use reverse mode"
+    )
+
+
+_call.def_impl(lambda *operands, call: _compiled(call)(*operands))
+_call.def_abstract_eval(_result_types)
+mlir.register_lowering(_call, mlir.lower_fun(lambda *operands, call: call.emit(*operands)))
+batching.primitive_batchers[_call] = _batch
+ad.primitive_jvps[_call] = _linearise
+
+_derivative.def_impl(_refuse_forward_mode)
+_derivative.def_abstract_eval(lambda *_, record, types, live: [types[i] for i in live])
+mlir.register_lowering(_derivative, _refuse_forward_mode)
+batching.primitive_batchers[_derivative] = _refuse_forward_mode
+ad.primitive_jvps[_derivative] = _refuse_forward_mode
+ad.primitive_transposes[_derivative] = _transpose

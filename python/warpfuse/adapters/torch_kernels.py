@@ -1,0 +1,160 @@
+"""What an operator does at each stage of PyTorch's dispatcher. torch_ops.py registers these.
+
+A kernel takes the schema's arguments: the inputs, the options, and then `out` if there is one.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._C import DispatchKey, DispatchKeySet
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd.forward_ad import _set_fwd_grad_enabled
+
+from warpfuse.adapters import torch_autograd, torch_eager, transforms
+from warpfuse.adapters.torch_autograd import VIEWS
+from warpfuse.arrays import Array, Arrays, Options, Shape, dtype_of
+from warpfuse.declaration import Operator
+
+Overload = Any
+"""A `torch.ops.warpfuse.<name>.default`."""
+
+_AUTOCAST_KEYS = DispatchKeySet(DispatchKey.AutocastCPU) | DispatchKeySet(DispatchKey.AutocastCUDA)
+_SYMBOLS = (torch.SymInt, torch.SymFloat)
+
+
+def _split(op: Operator, arguments: tuple[Any, ...]) -> tuple[Arrays, Options, Array]:
+    inputs, rest = arguments[: len(op.inputs)], arguments[len(op.inputs) :]
+    return inputs, rest[: len(op.options)], rest[-1] if len(rest) > len(op.options) else None
+
+
+def _as_returned(op: Operator, results: Arrays) -> Any:
+    if op.more_results:
+        return list(results)
+    return results if op.returns_tuple else results[0]
+
+
+def run(op: Operator, *arguments: Any) -> Any:
+    inputs, options, out = _split(op, arguments)
+    result = torch_eager.call(op, inputs, options, out)
+    if out is not None or op.updated:
+        return None
+    return list(result) if op.more_results else result
+
+
+def _result_dtypes(
+    op: Operator, inputs: Arrays, shapes: list[Shape | None], options: Options
+) -> list[str]:
+    """Also checks the call, as if the inputs had these shapes."""
+    # Reading a symbol would specialise the graph on it. 1 passes every check of a size, and the
+    # real sizes are checked when the graph runs.
+    listed = [
+        value for value, (_, kind) in zip(options, op.options, strict=True) if kind == "shape"
+    ]
+    symbolic = any(isinstance(n, _SYMBOLS) for shape in (*shapes, *listed) for n in shape or ())
+
+    def concrete(shape: Any) -> Any:
+        return [1] * len(shape) if symbolic and shape is not None else shape
+
+    described, _ = op.native.describe(
+        tuple(
+            None if tensor is None else (dtype_of(tensor), concrete(shape))
+            for tensor, shape in zip(inputs, shapes, strict=True)
+        ),
+        tuple(
+            concrete(value) if kind == "shape" else 1 if isinstance(value, _SYMBOLS) else value
+            for value, (_, kind) in zip(options, op.options, strict=True)
+        ),
+    )
+    return [dtype for dtype, _ in described]
+
+
+def describe(op: Operator, *arguments: Any) -> Any:
+    inputs, options, out = _split(op, arguments)
+    shapes = [None if tensor is None else tensor.shape for tensor in inputs]
+    dtypes = _result_dtypes(op, inputs, shapes, options)
+    if out is not None or op.updated:
+        return None
+    results = tuple(
+        inputs[0].new_empty(shape, dtype=getattr(torch, dtype))
+        for dtype, shape in zip(dtypes, op.shapes(*shapes, *options), strict=True)
+    )
+    return _as_returned(op, results)
+
+
+def on_a_copy(op: Operator, kernel: Callable[..., Any], written: int, *arguments: Any) -> Array:
+    """Returns what `kernel` would have written to that argument."""
+    like = torch.clone if op.updated else torch.empty_like
+    copy = like(arguments[written], memory_format=torch.contiguous_format)
+    kernel(op, *arguments[:written], copy, *arguments[written + 1 :])
+    return copy
+
+
+def differentiate(op: Operator, overload: Overload, keys: DispatchKeySet, *arguments: Any) -> Any:
+    inputs, options, _ = _split(op, arguments)
+    torch_autograd.refuse_tangents(op, inputs)
+    if not torch_autograd.needs_gradient(inputs):
+        return _below_autograd(overload, keys, arguments)
+
+    def compute(_op: Operator, inputs: Arrays, options: Options) -> Any:
+        # Recording turns both modes off, but torch.func's outer levels have yet to see the call.
+        with torch.enable_grad(), _set_fwd_grad_enabled(True):
+            return _below_autograd(overload, keys, (*inputs, *options))
+
+    with enable_single_level_autograd_function():
+        result = torch_autograd.recorded(op, compute, inputs, options)
+    return list(result) if op.more_results else result
+
+
+def differentiate_write(
+    op: Operator, overload: Overload, twin: Overload, keys: DispatchKeySet, *arguments: Any
+) -> None:
+    inputs, _, out = _split(op, arguments)
+    torch_autograd.refuse_tangents(op, (*inputs, out))
+    needs_gradient = torch_autograd.needs_gradient((*inputs, out))
+    if needs_gradient and out is not None:
+        raise RuntimeError(
+            f"{op.name}: out= has no gradient, but an argument requires one; "
+            "leave it out, or use torch.no_grad() or detach()"
+        )
+    if needs_gradient or torch._C._are_functorch_transforms_active():
+        write_through_copy(op, twin, *arguments)
+    else:
+        _below_autograd(overload, keys, arguments)
+
+
+def _below_autograd(overload: Overload, keys: DispatchKeySet, arguments: tuple[Any, ...]) -> Any:
+    with torch._C._AutoDispatchBelowAutograd():
+        return overload.redispatch(keys & torch._C._after_autograd_keyset, *arguments)
+
+
+def write_through_copy(op: Operator, twin: Overload, *arguments: Any) -> None:
+    """`copy_` knows all about writing to leaves, views and torch.func's wrappers."""
+    inputs, _, out = _split(op, arguments)
+    (target,) = op.written(inputs, out)
+    target.copy_(twin(*arguments))
+
+
+def batch(op: Operator, overload: Overload, _info: Any, axes: Any, *arguments: Any) -> Any:
+    inputs, options, out = _split(op, arguments)
+    if out is not None:
+        raise RuntimeError(f"{op.name}: out= does not work under vmap; use the result")
+    axes = axes[: len(inputs)]
+    examples: list[Shape | None] = [
+        None if tensor is None else [n for i, n in enumerate(tensor.shape) if i != axis]
+        for tensor, axis in zip(inputs, axes, strict=True)
+    ]
+    _result_dtypes(op, inputs, examples, options)
+
+    def run_once(inputs: Arrays, options: Options) -> Arrays:
+        result = overload(*inputs, *options)
+        return tuple(result) if op.returns_tuple else (result,)
+
+    return _as_returned(op, transforms.run_batched(op, run_once, inputs, axes, options, VIEWS)), 0
+
+
+def autocast(op: Operator, overload: Overload, device: str, *arguments: Any) -> Any:
+    inputs, options, _ = _split(op, arguments)
+    with torch._C._ExcludeDispatchKeyGuard(_AUTOCAST_KEYS):
+        inputs, options = transforms.autocast(op, inputs, options, device, VIEWS)
+        return overload(*inputs, *options)

@@ -1,0 +1,118 @@
+"""Applies an operator's declared rules to a call. The frameworks' adapters share this."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from warpfuse.arrays import Array, Arrays, Options, Shape, Views, dtype_of, is_complex
+from warpfuse.declaration import Operator
+from warpfuse.rules import Autocast, Backward, Batch
+
+
+def given(op: Operator, inputs: Sequence[Any]) -> dict[str, Any]:
+    """The inputs that are not absent, by name."""
+    return {name: x for name, x in zip(op.input_names, inputs, strict=True) if x is not None}
+
+
+def _named_options(op: Operator, options: Options) -> dict[str, Any]:
+    return dict(zip(op.option_names, options, strict=True))
+
+
+@dataclass(slots=True, eq=False)
+class Record:
+    """All that a gradient needs to know of a call, apart from the saved arrays."""
+
+    op: Operator
+    options: Options
+    wanted: tuple[str, ...]
+    saved_names: tuple[str, ...]
+    shapes: dict[str, Shape]
+    dtypes: dict[str, str]
+
+    def gradients(self, saved: Sequence[Array], grads: Arrays, views: Views) -> dict[str, Array]:
+        """Those of the wanted inputs, in their shapes and dtypes. One that is missing is zero."""
+        if not self.wanted or all(grad is None for grad in grads):
+            return {}
+        if self.op.gradient is None:
+            raise NotImplementedError(
+                f"{self.op.name}: this operator has no gradient. If it is itself part of a "
+                "gradient, then that second derivative is not available"
+            )
+        backward = Backward(
+            grads,
+            self.wanted,
+            dict(zip(self.saved_names, saved, strict=True)),
+            self.shapes,
+            self.dtypes,
+            _named_options(self.op, self.options),
+            views,
+        )
+        found = self.op.gradient.rule(backward)
+        return {name: self._like_input(name, found[name], views) for name in self.wanted}
+
+    def _like_input(self, name: str, gradient: Array, views: Views) -> Array:
+        dtype, own_dtype = self.dtypes[name], dtype_of(gradient)
+        if own_dtype != dtype:
+            if is_complex(own_dtype) and not is_complex(dtype):
+                gradient = gradient.real
+            gradient = views.astype(gradient, dtype)
+        if gradient.shape != self.shapes[name]:
+            gradient = views.broadcast_to(gradient, self.shapes[name])
+        return gradient
+
+
+def record(
+    op: Operator, inputs: Arrays, options: Options, results: Arrays, needed: Sequence[bool]
+) -> tuple[Record, list[Array]]:
+    """Notes a call whose `needed` inputs are to be differentiated, and picks the arrays to save."""
+    wanted, saved = [], {}
+    arrays = given(op, inputs)
+    shapes = {name: x.shape for name, x in arrays.items()}
+    dtypes = {name: dtype_of(x) for name, x in arrays.items()}
+    arrays.update(zip(op.result_names, results, strict=False))
+    for name, is_needed in zip(op.input_names, needed, strict=False):
+        if is_needed and (op.gradient is None or name in op.gradient.saves):
+            wanted.append(name)
+            for read in op.gradient.saves[name] if op.gradient else ():
+                if read in arrays:
+                    saved[read] = arrays[read]
+    return Record(op, options, tuple(wanted), tuple(saved), shapes, dtypes), list(saved.values())
+
+
+def run_batched(
+    op: Operator,
+    run: Callable[[Arrays, Options], Arrays],
+    inputs: Arrays,
+    batch_axes: Sequence[int | None],
+    options: Options,
+    views: Views,
+) -> Arrays:
+    """The results for a whole batch, along axis 0. `run` returns an update instead of making it."""
+    if op.batching is None:
+        raise NotImplementedError(f"{op.name}: this operator does not work under vmap")
+    arrays, axes = given(op, inputs), given(op, batch_axes)
+    arrays |= {name: views.moveaxis(arrays[name], axis, 0) for name, axis in axes.items()}
+    named_options = _named_options(op, options)
+
+    def run_with(replaced: dict[str, Array], **changes: Any) -> Arrays:
+        return run(tuple(map(replaced.get, op.input_names)), (*(named_options | changes).values(),))
+
+    size = arrays[next(iter(axes))].shape[0]
+    return op.batching(Batch(size, arrays, frozenset(axes), named_options, views, run_with))
+
+
+def autocast(
+    op: Operator, inputs: Arrays, options: Options, device: str, views: Views
+) -> tuple[Arrays, Options]:
+    """The arguments as the operator's autocast rule would have them."""
+    if op.autocast is None:
+        return inputs, options
+    dtypes = {name: dtype_of(x) for name, x in given(op, inputs).items()}
+    call = Autocast(device, dict(dtypes), _named_options(op, options))
+    op.autocast(call)
+    if call.dtypes != dtypes:
+        inputs = tuple(
+            x if x is None else views.astype(x, call.dtypes[name])
+            for name, x in zip(op.input_names, inputs, strict=True)
+        )
+    return inputs, tuple(call.options.values())

@@ -1,0 +1,56 @@
+"""What the declarations may assume of any framework's arrays."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from warpfuse import _native
+
+Array: TypeAlias = Any
+"""A NumPy, PyTorch, CuPy or JAX array."""
+
+Shape: TypeAlias = Sequence[Any]
+"""Sizes are integers, or a tracer's symbols."""
+
+Arrays: TypeAlias = tuple[Array, ...]
+Options: TypeAlias = tuple[Any, ...]
+
+SIXTEEN_BIT = ("float16", "bfloat16")
+
+
+@dataclass(frozen=True)
+class Views:
+    """What frameworks spell differently. All have `reshape`, `conj()`, `real` and slices."""
+
+    broadcast_to: Callable[[Array, Shape], Array]
+    moveaxis: Callable[[Array, Any, Any], Array]
+    astype: Callable[[Array, str], Array]
+    constant: Callable[[Array, Any, str], Array]
+    """Makes a 0-d array on the device of its first argument, given value and dtype."""
+
+
+def dtype_name(dtype: Any) -> str | None:
+    """NumPy's name for any framework's dtype. The operator refuses a name that it does not know."""
+    if dtype is None:
+        return None
+    text = str(dtype)
+    if text.startswith("torch.") or text in _native.dtype_names:
+        return text.removeprefix("torch.")
+    try:
+        return str(np.dtype(dtype).name)
+    except (TypeError, ValueError):
+        return text
+
+
+def dtype_of(array: Array) -> str:
+    return str(array.dtype).removeprefix("torch.")
+
+
+def is_complex(dtype: str) -> bool:
+    return dtype.startswith("complex")
+
+
+def is_differentiable(dtype: str) -> bool:
+    return dtype.startswith(("float", "bfloat", "complex"))

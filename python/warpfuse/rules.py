@@ -1,0 +1,97 @@
+"""What an operator's rules are given, and what they return. They know no framework."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from warpfuse.arrays import Array, Arrays, Shape, Views
+
+
+@dataclass(slots=True)
+class Backward:
+    """A call as its gradient rule sees it. Everything is keyed by the declared names."""
+
+    grads: Arrays
+    """One for each result; None where it is zero, but never all."""
+    wanted: tuple[str, ...]
+    """The inputs whose gradients are needed."""
+    saved: dict[str, Array]
+    shapes: dict[str, Shape]
+    """Of the inputs that were given, and so are `dtypes`."""
+    dtypes: dict[str, str]
+    options: dict[str, Any]
+    views: Views
+
+
+@dataclass(frozen=True)
+class Gradient:
+    """`rule` gives each wanted input's gradient, in PyTorch's complex convention.
+
+    It does its arithmetic with warpfuse's operators alone. A gradient may be of any dtype, and of
+    any shape that broadcasts to its input's: it is cast, then broadcast. `saves` lists, for each
+    input that has a gradient, the inputs and results that the rule reads to compute it.
+    """
+
+    rule: Callable[[Backward], Mapping[str, Array]]
+    saves: Mapping[str, tuple[str, ...]]
+
+
+@dataclass(slots=True)
+class Batch:
+    """A call under `vmap`, whose arguments have passed the operator's checks as one example."""
+
+    size: Any
+    inputs: dict[str, Array]
+    """Those that were given. The ones in `batched` have the batch as axis 0."""
+    batched: frozenset[str]
+    options: dict[str, Any]
+    views: Views
+    run: Callable[..., Arrays]
+    """Runs the operator on a dict of inputs. Keywords replace options."""
+
+    def shape(self, name: str) -> Shape:
+        """An input's shape in one example."""
+        return tuple(self.inputs[name].shape)[name in self.batched :]
+
+    @property
+    def rank(self) -> int:
+        """That of one example's inputs, broadcast together."""
+        return max(len(self.shape(name)) for name in self.inputs)
+
+    def aligned(self, *whole: str) -> dict[str, Array]:
+        """The inputs with `rank + 1` axes each, so that they broadcast as an example's do.
+
+        One that is not batched has size 1 along axis 0, unless it is named in `whole`.
+        """
+        rank, aligned = self.rank, {}
+        for name, array in self.inputs.items():
+            shape = (*[1] * (rank - len(self.shape(name))), *self.shape(name))
+            if name in self.batched:
+                aligned[name] = array.reshape((self.size, *shape))
+            else:
+                aligned[name] = self.views.broadcast_to(
+                    array, (self.size if name in whole else 1, *shape)
+                )
+        return aligned
+
+    def axis(self, axis: int) -> int:
+        """Where an example's axis lies among `aligned`'s. The example has at least one."""
+        return axis % self.rank + 1
+
+
+BatchingRule: TypeAlias = Callable[[Batch], Arrays]
+"""Gives every result for the whole batch, which is its axis 0."""
+
+
+@dataclass(slots=True)
+class Autocast:
+    """A call while PyTorch's autocast is on for its device."""
+
+    device: str
+    dtypes: dict[str, str]
+    """Of the inputs that were given."""
+    options: dict[str, Any]
+
+
+AutocastRule: TypeAlias = Callable[[Autocast], None]
+"""Changes the `dtypes` that inputs are to be cast to, or the `options`."""
