@@ -53,13 +53,6 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace warpfuse::cpu {
-
-HWY_EXPORT(conversion_table);
-
-const PerType<Conversions>& conversions() {
-  static const PerType<Conversions> table = HWY_DYNAMIC_DISPATCH(conversion_table)();
-  return table;
-}
-
+WARPFUSE_DISPATCH_TABLE(conversions, conversion_table)
 }  // namespace warpfuse::cpu
 #endif

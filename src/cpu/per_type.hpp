@@ -21,4 +21,23 @@ PerType<Row> make_table(MakeRow make_row) {
           make_row(Tag<Complex<float>>{}), make_row(Tag<Complex<double>>{})};
 }
 
+/// For kernels that read and write real floats as they are stored, the 16-bit ones too.
+template <template <class> class Row>
+using PerFloat = std::tuple<Row<Half>, Row<BFloat16>, Row<float>, Row<double>>;
+
+template <template <class> class Row, class MakeRow>
+PerFloat<Row> make_float_table(MakeRow make_row) {
+  return {make_row(Tag<Half>{}), make_row(Tag<BFloat16>{}), make_row(Tag<float>{}),
+          make_row(Tag<double>{})};
+}
+
 }  // namespace warpfuse::cpu
+
+/// Ends a SIMD file, under HWY_ONCE: defines `accessor()`, which gives the table that `make()`
+/// builds for the best target that this processor has.
+#define WARPFUSE_DISPATCH_TABLE(accessor, make)                   \
+  HWY_EXPORT(make);                                               \
+  auto accessor()->const decltype(HWY_STATIC_DISPATCH(make)())& { \
+    static const auto table = HWY_DYNAMIC_DISPATCH(make)();       \
+    return table;                                                 \
+  }

@@ -173,13 +173,6 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace warpfuse::cpu {
-
-HWY_EXPORT(arithmetic_table);
-
-const PerType<ArithmeticKernels>& arithmetic_kernels() {
-  static const PerType<ArithmeticKernels> table = HWY_DYNAMIC_DISPATCH(arithmetic_table)();
-  return table;
-}
-
+WARPFUSE_DISPATCH_TABLE(arithmetic_kernels, arithmetic_table)
 }  // namespace warpfuse::cpu
 #endif

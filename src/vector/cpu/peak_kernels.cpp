@@ -180,13 +180,6 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace warpfuse::cpu {
-
-HWY_EXPORT(peak_table);
-
-const PerType<PeakKernels>& peak_kernels() {
-  static const PerType<PeakKernels> table = HWY_DYNAMIC_DISPATCH(peak_table)();
-  return table;
-}
-
+WARPFUSE_DISPATCH_TABLE(peak_kernels, peak_table)
 }  // namespace warpfuse::cpu
 #endif

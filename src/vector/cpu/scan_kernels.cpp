@@ -105,13 +105,6 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace warpfuse::cpu {
-
-HWY_EXPORT(scan_table);
-
-const PerType<ScanKernels>& scan_kernels() {
-  static const PerType<ScanKernels> table = HWY_DYNAMIC_DISPATCH(scan_table)();
-  return table;
-}
-
+WARPFUSE_DISPATCH_TABLE(scan_kernels, scan_table)
 }  // namespace warpfuse::cpu
 #endif
