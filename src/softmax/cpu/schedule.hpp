@@ -1,0 +1,137 @@
+// Shares a problem's tiles among threads, forwards and backwards alike.
+//
+// A Worker, built from the problem and its tiling, holds one task's buffers. It has:
+//
+//   State                         what is known of a part of a row; `a.merged(b)` joins two parts
+//   whole(group)                  does rows that are one piece
+//   survey(group, range, states)  finds each row's state over a range of pieces
+//   finish(group, range, states)  writes those pieces, given the whole rows' states
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "core/scratch.hpp"
+#include "cpu/parallel.hpp"
+#include "softmax/cpu/kernels.hpp"
+#include "softmax/cpu/tiling.hpp"
+
+namespace warpfuse::cpu::softmax {
+
+/// With this many tasks, cutting finer gains less in balance than it costs.
+inline constexpr std::int64_t kEnoughTasks = 64;
+
+/// Calls `f(Tag<Stored>{})` for the type that stores a real dtype.
+template <class F>
+void visit_float(DType dtype, const F& f) {
+  visit_stored(dtype, [&]<class Stored>(Tag<Stored> tag) {
+    if constexpr (kKindOf<Stored> == Kind::real) f(tag);
+  });
+}
+
+/// Calls `body(worker, job)` for each of `jobs`, of which small ones share a task.
+template <class Worker, class Problem, class Body>
+void for_each_job(const Problem& problem, const Tiling& tiling, std::int64_t jobs,
+                  std::int64_t elements_in_job, const Body& body) {
+  const std::int64_t jobs_in_task = ceil_div(kTaskBytes / sizeof(float), elements_in_job);
+  parallel_for(ceil_div(jobs, jobs_in_task), [&](std::int64_t task) {
+    Worker worker(problem, tiling);
+    const std::int64_t end = std::min((task + 1) * jobs_in_task, jobs);
+    for (std::int64_t job = task * jobs_in_task; job < end; ++job) body(worker, job);
+  });
+}
+
+/// Calls `body(worker, group, span)` for all of them. Groups vary fastest: they may share cache
+/// lines.
+template <class Worker, class Problem, class Body>
+void for_each_span(const Problem& problem, const Tiling& tiling, const Body& body) {
+  for_each_job<Worker>(problem, tiling, tiling.groups() * tiling.spans(),
+                       tiling.group_elements() / tiling.spans(),
+                       [&](Worker& worker, std::int64_t job) {
+                         body(worker, tiling.group(job % tiling.groups()), job / tiling.groups());
+                       });
+}
+
+template <class State>
+void merge_rows(State* states, const State* others, std::int64_t rows) {
+  for (std::int64_t row = 0; row < rows; ++row) states[row] = states[row].merged(others[row]);
+}
+
+/// The states of all the rows, found by a pass of its own. Rows of one piece need none.
+template <class Worker>
+class Survey {
+  using State = typename Worker::State;
+
+ public:
+  template <class Problem>
+  Survey(const Context& context, const Problem& problem, const Tiling& tiling)
+      : scratch_(context,
+                 tiling.pieces() == 1 ? 0 : tiling.rows() * tiling.spans() * sizeof(State)) {
+    if (tiling.pieces() == 1) return;
+    const auto of_span = [&](const Group& group, std::int64_t span) {
+      return scratch_.as<State>() + span * tiling.rows() + group.first_row;
+    };
+    for_each_span<Worker>(problem, tiling,
+                          [&](Worker& worker, const Group& group, std::int64_t span) {
+                            worker.survey(group, tiling.span(span), of_span(group, span));
+                          });
+    // Pairwise, into the first span's.
+    const std::int64_t spans = tiling.spans();
+    for_each_job<Worker>(problem, tiling, tiling.groups(),
+                         tiling.rows() / tiling.groups() * spans * kElementsInAMerge,
+                         [&](Worker& /*worker*/, std::int64_t index) {
+                           const Group group = tiling.group(index);
+                           for (std::int64_t gap = 1; gap < spans; gap *= 2) {
+                             for (std::int64_t span = 0; span + gap < spans; span += 2 * gap) {
+                               merge_rows(of_span(group, span), of_span(group, span + gap),
+                                          group.rows);
+                             }
+                           }
+                         });
+  }
+
+  [[nodiscard]] const State* of(const Group& group) const {
+    return scratch_.as<State>() + group.first_row;
+  }
+
+ private:
+  /// Merging two states takes about as long as this many elements.
+  static constexpr std::int64_t kElementsInAMerge = 64;
+
+  Scratch scratch_;
+};
+
+/// Both passes over long rows in one task, so that the second finds them in the cache.
+template <class Worker>
+void survey_and_finish(Worker& worker, const Tiling& tiling, const Group& group) {
+  PerRow<typename Worker::State> states;
+  PerRow<typename Worker::State> of_span;
+  worker.survey(group, tiling.span(0), states.data());
+  for (std::int64_t span = 1; span < tiling.spans(); ++span) {
+    worker.survey(group, tiling.span(span), of_span.data());
+    merge_rows(states.data(), of_span.data(), group.rows);
+  }
+  worker.finish(group, {0, tiling.pieces()}, states.data());
+}
+
+template <class Worker, class Problem>
+void run_rows(const Context& context, const Problem& problem, const Tiling& tiling) {
+  constexpr std::int64_t kMostCachedElements = 1 << 20;
+  const bool rows_are_tasks =
+      tiling.groups() >= kEnoughTasks && tiling.group_elements() <= kMostCachedElements;
+  if (tiling.spans() == 1 || rows_are_tasks) {
+    return for_each_job<Worker>(problem, tiling, tiling.groups(), tiling.group_elements(),
+                                [&](Worker& worker, std::int64_t index) {
+                                  if (tiling.pieces() == 1)
+                                    return worker.whole(tiling.group(index));
+                                  survey_and_finish(worker, tiling, tiling.group(index));
+                                });
+  }
+  const Survey<Worker> survey(context, problem, tiling);
+  for_each_span<Worker>(problem, tiling,
+                        [&](Worker& worker, const Group& group, std::int64_t span) {
+                          worker.finish(group, tiling.span(span), survey.of(group));
+                        });
+}
+
+}  // namespace warpfuse::cpu::softmax
