@@ -1,6 +1,5 @@
 """GPU memory beyond the results, as PyTorch's allocator counts it."""
 
-import gc
 import math
 
 import pytest
@@ -8,26 +7,12 @@ import pytest
 import warpfuse as wf
 from support.backends import only_on
 from support.dtypes import C64, C128, F16, F32, F64, I32, I64
+from support.memory import scratch_bytes
 from vector.cases import ARGUMENTS, ELEMENTWISE, REDUCTIONS, SUMS
 
 pytestmark = only_on("torch-cuda")
 
 CONSTANT_SCRATCH = 512 * 1024
-
-
-def scratch_bytes(backend, operator, *arguments, **options):
-    """How far the peak during a call is above what is in use while its results are held."""
-    cuda = backend.torch.cuda
-    # Garbage freed during the call would pass for scratch.
-    gc.disable()
-    try:
-        cuda.reset_peak_memory_stats()
-        results = operator(*arguments, **options)
-        scratch = cuda.max_memory_allocated() - cuda.memory_allocated()
-    finally:
-        gc.enable()
-    del results
-    return scratch
 
 
 def assert_little_scratch(backend, name, operands, stored_bytes, **options):
