@@ -18,14 +18,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("family", nargs="?", choices=families.names(), help="the operators to time (default: all)")
     add("--device", choices=("cpu", "cuda"), help="where to run (default: the best one present)")
-    add("--quick", action="store_true", help="a few cases in a few seconds, without torch.compile")
-    add("--group", metavar="NAME", help="only this group of cases, such as headline or 'in cache'")
-    add("--filter", metavar="TEXT", help="only the cases whose name contains TEXT")
+    add("--quick", action="store_true", help="a few cases in a few seconds; no peer that compiles")
+    add(
+        "--group",
+        metavar="NAME",
+        action="append",
+        help="only this group of cases, such as headline or 'in cache'; may be repeated",
+    )
+    add(
+        "--filter",
+        metavar="TEXT",
+        action="append",
+        help="only the cases whose name contains TEXT; may be repeated, to add more",
+    )
     add(
         "--peers",
         metavar="LIST",
         type=_peer_names,
-        help=f"comma-separated, of {', '.join(PEERS)}; or none (default: all that are installed)",
+        help=f"comma-separated, of {', '.join(PEERS)}; or none (default: those installed "
+        "that suit the family, and torch.compile only on a GPU)",
     )
     add("--threads", metavar="N", type=_thread_count, help="CPU threads, the same for everyone")
     add(

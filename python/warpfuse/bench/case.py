@@ -14,7 +14,10 @@ NUMPY = "numpy"
 TORCH = "torch"
 COMPILE = "torch.compile"
 CUPY = "cupy"
-PEERS = (NUMPY, TORCH, COMPILE, CUPY)
+JAX = "jax"
+LIGER = "liger"
+QUACK = "quack"
+PEERS = (NUMPY, TORCH, COMPILE, CUPY, JAX, LIGER, QUACK)
 
 Shape = tuple[int, ...]
 Operands = tuple[Any, ...]
@@ -59,6 +62,7 @@ class Case:
     dtype: str  # the precision expected of the result
     terms: int = 1  # how many values are summed into each result, which scales its rounding error
     in_place: bool = False  # the first operand is overwritten
+    probabilities: bool = False  # the results, or their gradients, are far smaller than 1
 
 
 @dataclass(frozen=True)
@@ -72,8 +76,26 @@ class Group:
     compiled: bool = False  # torch.compile takes part, at a few seconds a case
     cached: bool = False  # one input set, which stays in the CPU's cache
 
+    def admits(self, library: str) -> bool:
+        return library != COMPILE or self.compiled
+
 
 @dataclass(frozen=True)
 class Family:
     groups: Sequence[Group]
     host_case: Case | None = None  # a call so small that its time is the host's, not the GPU's
+    preferred_framework: str | None = None  # makes the data where it is installed
+    unusual_peers: Sequence[str] = ()  # take part only when asked for, or when they make the data
+    rehearsed: bool = False  # peers compile ahead, in parallel; its cases must pickle
+    method: str = ""  # what a report should say about these cases, as Markdown list items
+
+    def libraries(self, device: str) -> set[str]:
+        """Those that spell any of the device's cases."""
+        return {
+            library
+            for group in self.groups
+            if group.device == device
+            for case in group.cases
+            for library in case.spellings
+            if group.admits(library)
+        }

@@ -12,7 +12,7 @@ NO_MATPLOTLIB = "No chart was drawn: matplotlib is not installed."
 OUR_COLOUR, PEER_COLOUR, LOSS_COLOUR = "#1f6fb5", "#b4b9c0", "#c0392b"
 BAR_HEIGHT = 0.38
 ROW_INCHES = 0.3
-HEADING_ROWS = 4  # the room that a panel's title and axis take
+HEADING_ROWS = 6  # the room that a panel's title and axis take
 
 
 def draw_chart(run: Run, path: Path) -> bool:

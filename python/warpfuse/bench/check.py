@@ -12,6 +12,8 @@ OUR_TOLERANCE = {"bf16": 1e-2, "f16": 2e-3, "f32": 2e-5, "f64": 1e-12}
 PEER_TOLERANCE = {"bf16": 5e-2, "f16": 1e-2, "f32": 2e-3, "f64": 1e-9}
 # A peer that compares rounded magnitudes may settle a near tie the other way.
 PEER_SHARE_OF_OTHER_INDICES = 1e-4
+# For probabilities the tolerance bounds the error's norm; one entry may be this much further out.
+WORST_PROBABILITY_FACTOR = 3
 
 
 class WrongResultError(Exception):
@@ -39,8 +41,16 @@ def check(framework: Framework, case: Case, result: Any, reference: Any, *, peer
             if different > (count * PEER_SHARE_OF_OTHER_INDICES if peer else 0):
                 raise WrongResultError(f"{different} of {count} integers differ")
             continue
-        # A sum can land near zero by chance; its rounding error does not shrink with it.
-        scale = max(float(abs(expected).max()), math.sqrt(case.terms))
-        error = float(abs(framework.copy(output, widen=True) - expected).max()) / scale
+        error = _relative_error(case, abs(framework.copy(output, widen=True) - expected), expected)
         if not error <= tolerance:  # also true of NaN
             raise WrongResultError(f"relative error {error:.1e}, above {tolerance:.0e}")
+
+
+def _relative_error(case: Case, errors: Any, expected: Any) -> float:
+    worst, largest = float(errors.max()), float(abs(expected).max())
+    if not case.probabilities:
+        # A sum can land near zero by chance; its rounding error does not shrink with it.
+        return worst / max(largest, math.sqrt(case.terms))
+    # A few are far above the rest, so the largest alone would hide errors in all the others.
+    in_norm = math.sqrt(float((errors * errors).sum()) / float((expected * expected).sum()))
+    return max(in_norm, worst / largest / WORST_PROBABILITY_FACTOR)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import warpfuse as wf
-from warpfuse.bench.case import COMPILE, TORCH, WARPFUSE, Case, Operands
-from warpfuse.bench.frameworks import Framework
+from warpfuse.bench.case import WARPFUSE, Case, Operands
+from warpfuse.bench.frameworks import Library
 from warpfuse.bench.lineup import Lineup
 
 
@@ -15,7 +15,7 @@ from warpfuse.bench.lineup import Lineup
 class Contender:
     library: str
     spelling: str
-    framework: Framework  # whose arrays it takes
+    framework: Library  # whose arrays it takes
     call: Callable[..., Any]
     shared_sets: Sequence[Operands]  # the primary framework's arrays
 
@@ -29,16 +29,11 @@ def contenders_for(
     case: Case, lineup: Lineup, peers: Sequence[str], operand_sets: Sequence[Operands]
 ) -> Iterator[Contender]:
     """Every spelling of warpfuse and `peers`, all on the same memory."""
-    for library in (WARPFUSE, *peers):
-        owner = {WARPFUSE: lineup.primary.name, COMPILE: TORCH}.get(library, library)
-        framework = lineup.frameworks[owner]
-        if library not in case.spellings or not framework.supports(case.dtype):
-            continue
-        module: Any = wf if library == WARPFUSE else framework.module
-        if library == COMPILE:
-            module.compiler.reset()  # or earlier cases' shapes would use up the recompile limit
-        for name, spelling in case.spellings[library].items():
-            if library == COMPILE:
-                spelling = module.compile(spelling, dynamic=False, fullgraph=True)
-            call = functools.partial(spelling, module)
-            yield Contender(library, name, framework, call, operand_sets)
+    for name, spelling in case.spellings.get(WARPFUSE, {}).items():
+        call = functools.partial(spelling, wf)
+        yield Contender(WARPFUSE, name, lineup.primary, call, operand_sets)
+    for peer in peers:
+        library = lineup.libraries[peer]
+        if peer in case.spellings and library.supports(case.dtype):
+            for name, bound in library.bind(case.spellings[peer]).items():
+                yield Contender(peer, name, library, bound, operand_sets)

@@ -1,25 +1,54 @@
 """What the benchmark needs of each array framework: data on a device, and views of others' data."""
 
+import contextlib
+import functools
 import importlib
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
-from warpfuse.bench.case import CUPY, DTYPES, NUMPY, TORCH, Shape
+from warpfuse.bench.case import CUPY, DTYPES, NUMPY, TORCH, Shape, Spellings
 
 SEED = 0
 
 
-class Framework(ABC):
+class Library(ABC):
+    """One that can be timed on a framework's data."""
+
     name: ClassVar[str]
+    package: ClassVar[str]  # whose arrays it takes
 
     def __init__(self, device: str) -> None:
-        """Raises ImportError if the framework is not installed, or cannot reach the device."""
+        """Raises ImportError if the library is not installed, or cannot reach the device."""
         self.device = device
-        self.module: Any = importlib.import_module(self.name)
-        self.out_of_memory: type[Exception] = MemoryError
+        self.module: Any = importlib.import_module(self.package)
+        self.version = str(self.module.__version__)
 
     def supports(self, dtype: str) -> bool:
-        return dtype != "bf16"
+        return True
+
+    @abstractmethod
+    def adopt(self, array: Any) -> Any:
+        """A view of any framework's array."""
+
+    def bind(self, spellings: Spellings) -> Spellings:
+        """One case's spellings, as functions of the operands alone."""
+        return {name: functools.partial(each, self.module) for name, each in spellings.items()}
+
+    def configured(self) -> contextlib.AbstractContextManager[None]:
+        """Holds any global settings that a run needs."""
+        return contextlib.nullcontext()
+
+    def synchronize(self) -> None:  # noqa: B027 (a CPU has nothing to wait for)
+        """Waits for every stream of the device."""
+
+    def release_memory(self) -> None:  # noqa: B027
+        """Hands cached device memory back, so that another framework can have it."""
+
+
+class Framework(Library):
+    """One that can also make the data and the references."""
+
+    out_of_memory: type[Exception] = MemoryError
 
     @abstractmethod
     def reseed(self) -> None:
@@ -34,25 +63,18 @@ class Framework(ABC):
         """`length` random int64 indices into an array of that length."""
 
     @abstractmethod
-    def adopt(self, array: Any) -> Any:
-        """A view of any framework's array."""
-
-    @abstractmethod
     def is_integer(self, array: Any) -> bool: ...
 
     @abstractmethod
     def copy(self, array: Any, *, widen: bool = False) -> Any:
         """A copy; with `widen`, floating-point values become float64 or complex128."""
 
-    def synchronize(self) -> None:  # noqa: B027 (a CPU has nothing to wait for)
-        """Waits for every stream of the device."""
-
-    def release_memory(self) -> None:  # noqa: B027
-        """Hands cached device memory back, so that another framework can have it."""
-
 
 class NumPy(Framework):
-    name = NUMPY
+    name = package = NUMPY
+
+    def supports(self, dtype: str) -> bool:
+        return dtype != "bf16"
 
     def reseed(self) -> None:
         self._random = self.module.random.default_rng(SEED)
@@ -82,7 +104,7 @@ class NumPy(Framework):
 
 
 class CuPy(NumPy):
-    name = CUPY
+    name = package = CUPY
 
     def __init__(self, device: str) -> None:
         super().__init__(device)
@@ -100,16 +122,13 @@ class CuPy(NumPy):
 
 
 class Torch(Framework):
-    name = TORCH
+    name = package = TORCH
 
     def __init__(self, device: str) -> None:
         super().__init__(device)
         if device == "cuda" and not self.module.cuda.is_available():
             raise ImportError("PyTorch sees no GPU")
         self.out_of_memory = self.module.OutOfMemoryError
-
-    def supports(self, dtype: str) -> bool:
-        return True
 
     def reseed(self) -> None:
         # Not the default generator, which a failed graph capture leaves unusable.
@@ -127,7 +146,9 @@ class Torch(Framework):
         return self.module.randint(length, (length,), **self._random)
 
     def adopt(self, array: Any) -> Any:
-        return array if isinstance(array, self.module.Tensor) else self.module.from_dlpack(array)
+        if isinstance(array, self.module.Tensor) or not hasattr(array, "__dlpack__"):
+            return self.module.as_tensor(array)  # NumPy reduces to scalars
+        return self.module.from_dlpack(array)
 
     def is_integer(self, array: Any) -> bool:
         return not (array.is_floating_point() or array.is_complex())
@@ -147,5 +168,5 @@ class Torch(Framework):
             self.module.cuda.empty_cache()
 
 
-# The first that is installed makes the data and the references, and warpfuse is given its arrays.
+# Unless a family prefers another, the first that is installed makes the data.
 BY_DEVICE: dict[str, tuple[type[Framework], ...]] = {"cpu": (NumPy, Torch), "cuda": (Torch, CuPy)}

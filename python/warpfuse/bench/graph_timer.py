@@ -9,9 +9,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-from warpfuse.bench.case import CUPY, TORCH
 from warpfuse.bench.contender import Contender
-from warpfuse.bench.frameworks import Framework
+from warpfuse.bench.frameworks import Library
 
 GRAPH_SECONDS = 0.003  # long enough to hide the few microseconds between two replays
 MOST_CALLS = 128
@@ -22,7 +21,7 @@ FEWEST_REPLAYS, MOST_REPLAYS = 3, 11
 class GraphTimer(ABC):
     """Times calls on one framework's arrays, on a stream of its own."""
 
-    def __init__(self, framework: Framework) -> None:
+    def __init__(self, framework: Library) -> None:
         self._framework = framework
         self._cuda = framework.module.cuda
 
@@ -83,7 +82,7 @@ class GraphTimer(ABC):
 
 
 class TorchGraphTimer(GraphTimer):
-    def __init__(self, framework: Framework) -> None:
+    def __init__(self, framework: Library) -> None:
         super().__init__(framework)
         self._stream = self._cuda.Stream()
 
@@ -100,7 +99,8 @@ class TorchGraphTimer(GraphTimer):
 
     def _capture(self, work: Callable[[], None]) -> Callable[[], None]:
         graph = self._cuda.CUDAGraph()
-        with self._cuda.graph(graph, stream=self._stream):
+        # JAX's threads may call CUDA at any time, which by default would end the capture.
+        with self._cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
             work()
         replay: Callable[[], None] = graph.replay
         return replay
@@ -113,7 +113,7 @@ class TorchGraphTimer(GraphTimer):
 
 
 class CuPyGraphTimer(GraphTimer):
-    def __init__(self, framework: Framework) -> None:
+    def __init__(self, framework: Library) -> None:
         super().__init__(framework)
         self._stream = self._cuda.Stream(non_blocking=True)
 
@@ -137,9 +137,3 @@ class CuPyGraphTimer(GraphTimer):
 
     def _milliseconds(self, start: Any, end: Any) -> float:
         return float(self._cuda.get_elapsed_time(start, end))
-
-
-GRAPH_TIMERS: dict[str, Callable[[Framework], GraphTimer]] = {
-    TORCH: TorchGraphTimer,
-    CUPY: CuPyGraphTimer,
-}

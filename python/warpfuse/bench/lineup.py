@@ -1,12 +1,14 @@
 """Who takes part in a run: the device, its array frameworks and the peers."""
 
 import contextlib
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import warpfuse as wf
-from warpfuse.bench.case import COMPILE, CUPY, TORCH, BenchError
-from warpfuse.bench.frameworks import BY_DEVICE, Framework
+from warpfuse.bench.case import COMPILE, JAX, NUMPY, TORCH, BenchError, Family
+from warpfuse.bench.frameworks import BY_DEVICE, Framework, Library
+from warpfuse.bench.peers import GUESTS
 
 NO_GPU_ARRAYS = "there is a GPU, but neither CuPy nor a CUDA build of PyTorch is installed"
 
@@ -14,73 +16,89 @@ NO_GPU_ARRAYS = "there is a GPU, but neither CuPy nor a CUDA build of PyTorch is
 @dataclass(frozen=True)
 class Lineup:
     device: str
-    frameworks: dict[str, Framework]
+    primary: Framework  # makes the data and the references; warpfuse gets its arrays
+    libraries: dict[str, Library]  # the primary framework and the peers
     peers: tuple[str, ...]
     notes: list[str]  # what the reader of the results should be told
 
-    @property
-    def primary(self) -> Framework:
-        """The framework that makes the data and the references, and whose arrays warpfuse gets."""
-        return next(iter(self.frameworks.values()))
-
     def release_memory(self) -> None:
-        for framework in self.frameworks.values():
-            framework.release_memory()
+        for library in self.libraries.values():
+            library.release_memory()
 
 
-def choose_lineup(device: str | None, peers: Sequence[str] | None, quick: bool) -> Lineup:
-    """The device and peers asked for; where None, the best device and every installed peer."""
+def choose_lineup(
+    family: Family, device: str | None, peers: Sequence[str] | None, quick: bool
+) -> Lineup:
+    """The device and peers asked for; where None, the best device and the usual peers."""
+    primary, notes = _choose_primary(device, family.preferred_framework)
+    libraries: dict[str, Library] = {primary.name: primary}
+    written_for = family.libraries(primary.device)
+    chosen = []
+    for kind in (*BY_DEVICE[primary.device], *GUESTS):
+        if kind.name not in written_for:
+            continue
+        usual = kind.name == primary.name or _is_usual(kind.name, family, primary.device, quick)
+        if not (usual if peers is None else kind.name in peers):
+            continue
+        try:
+            if kind.name not in libraries:
+                libraries[kind.name] = kind(primary.device)
+            chosen.append(kind.name)
+        except ImportError:
+            continue
+        except Exception as error:  # a broken installation must not stop the others
+            notes.append(f"Left {kind.name} out: {describe_error(error)}")
+    return Lineup(primary.device, primary, libraries, tuple(chosen), notes)
+
+
+def describe_error(error: Exception, kind: str | None = None) -> str:
+    first, *rest = str(error).strip().split("\n")
+    summary = " ".join([first, *rest[:1]]) if first.endswith(":") else first
+    return f"{kind or type(error).__name__}: {summary}"
+
+
+def _is_usual(peer: str, family: Family, device: str, quick: bool) -> bool:
+    """Whether a peer takes part without being asked for."""
+    if peer in family.unusual_peers:
+        return False
+    if quick:
+        return peer in (NUMPY, TORCH)  # the others compile at first use, which takes too long
+    return peer != COMPILE or device == "cuda"  # on a CPU it runs a C++ compiler for every case
+
+
+def _choose_primary(device: str | None, preferred: str | None) -> tuple[Framework, list[str]]:
+    """The first installed framework of the best device, and any note on that choice."""
     if device == "cuda" and not wf.cuda_available():
         raise BenchError(f"--device cuda, but CUDA is off: {wf.info().cuda_off_reason}")
-    notes = []
-    if device != "cpu" and wf.cuda_available():
-        if frameworks := _load_frameworks("cuda", peers, quick):
-            return Lineup("cuda", frameworks, _choose_peers("cuda", frameworks, peers, quick), [])
+    notes: list[str] = []
+    for place in ("cuda", "cpu") if device != "cpu" and wf.cuda_available() else ("cpu",):
+        for kind in sorted(BY_DEVICE[place], key=lambda kind: kind.name != preferred):
+            with contextlib.suppress(ImportError):
+                return kind(place), notes
         if device == "cuda":
             raise BenchError(f"--device cuda: {NO_GPU_ARRAYS}")
         notes.append(f"Measured on the CPU: {NO_GPU_ARRAYS}.")
-    frameworks = _load_frameworks("cpu", peers, quick)
-    return Lineup("cpu", frameworks, _choose_peers("cpu", frameworks, peers, quick), notes)
-
-
-def _load_frameworks(device: str, peers: Sequence[str] | None, quick: bool) -> dict[str, Framework]:
-    """The device's first installed framework, and any other that is wanted as a peer."""
-    loaded: dict[str, Framework] = {}
-    for kind in BY_DEVICE[device]:
-        # CuPy compiles each kernel at its first use, which a quick run cannot afford.
-        wanted = not (quick and kind.name == CUPY) if peers is None else kind.name in peers
-        if wanted or not loaded:
-            with contextlib.suppress(ImportError):
-                loaded[kind.name] = kind(device)
-    return loaded
-
-
-def _choose_peers(
-    device: str, frameworks: dict[str, Framework], asked: Sequence[str] | None, quick: bool
-) -> tuple[str, ...]:
-    present = list(frameworks)
-    if device == "cuda" and TORCH in frameworks and not quick:
-        present.append(COMPILE)
-    for name in asked or ():
-        if name not in present:
-            run = f"{'a quick' if quick else 'a'} run on {device}"
-            raise BenchError(f"--peers: {name} is not installed, or takes no part in {run}")
-    return tuple(name for name in present if asked is None or name in asked)
+    raise BenchError("NumPy cannot be imported")
 
 
 @contextlib.contextmanager
-def equal_threads(lineup: Lineup, count: int) -> Iterator[None]:
-    """Gives warpfuse, PyTorch and NumPy's BLAS the same number of threads."""
+def equal_terms(lineup: Lineup, threads: int) -> Iterator[None]:
+    """Configures each library, with the same threads for warpfuse, PyTorch and NumPy's BLAS."""
     with contextlib.ExitStack() as restore:
-        libraries = [wf, *([lineup.frameworks[TORCH].module] if TORCH in lineup.frameworks else [])]
-        for library in libraries:
-            restore.callback(library.set_num_threads, library.get_num_threads())
-            library.set_num_threads(count)
+        for library in lineup.libraries.values():
+            restore.enter_context(library.configured())
+        torch = [each.module for each in lineup.libraries.values() if each.package == TORCH]
+        for module in (wf, *torch[:1]):
+            restore.callback(module.set_num_threads, module.get_num_threads())
+            module.set_num_threads(threads)
+        cores = len(os.sched_getaffinity(0))
+        if lineup.device == "cpu" and JAX in lineup.peers and threads != cores:
+            lineup.notes.append(f"JAX has no setting for threads, and had all {cores} cores.")
         try:
             from threadpoolctl import threadpool_limits
         except ImportError:
             if lineup.device == "cpu":
                 lineup.notes.append("NumPy's BLAS chose its own thread count: no threadpoolctl.")
         else:
-            restore.enter_context(threadpool_limits(count, user_api="blas"))
+            restore.enter_context(threadpool_limits(threads, user_api="blas"))
         yield

@@ -4,6 +4,7 @@ import platform
 from pathlib import Path
 
 import warpfuse as wf
+from warpfuse.bench.case import COMPILE
 from warpfuse.bench.lineup import Lineup
 from warpfuse.bench.results import Gpu, Machine
 
@@ -21,8 +22,8 @@ def describe_machine(device: str) -> Machine:
 
 
 def describe_versions(lineup: Lineup) -> dict[str, str]:
-    frameworks = {name: str(each.module.__version__) for name, each in lineup.frameworks.items()}
-    return {"warpfuse": wf.__version__, "python": platform.python_version(), **frameworks}
+    libraries = {name: each.version for name, each in lineup.libraries.items() if name != COMPILE}
+    return {"warpfuse": wf.__version__, "python": platform.python_version(), **libraries}
 
 
 def _cpu_name() -> str:

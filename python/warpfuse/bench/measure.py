@@ -8,9 +8,12 @@ from collections.abc import Iterator, Sequence
 from warpfuse.bench.case import TORCH, WARPFUSE, Case, Operands
 from warpfuse.bench.check import WrongResultError, check
 from warpfuse.bench.contender import Contender, contenders_for
-from warpfuse.bench.graph_timer import GRAPH_TIMERS
+from warpfuse.bench.frameworks import Library
+from warpfuse.bench.graph_timer import CuPyGraphTimer, GraphTimer, TorchGraphTimer
 from warpfuse.bench.host_timer import time_launches, time_on_cpu
-from warpfuse.bench.lineup import Lineup
+from warpfuse.bench.jax_timer import JaxTimer
+from warpfuse.bench.lineup import Lineup, describe_error
+from warpfuse.bench.peers import Jax
 from warpfuse.bench.results import CaseResult, Machine, Problem, Timing
 
 MOST_INPUT_SETS = 64
@@ -27,7 +30,7 @@ class Bench:
         self._lineup = lineup
         self._on_gpu = lineup.device == "cuda"
         if self._on_gpu:
-            self._timers = {name: GRAPH_TIMERS[name](f) for name, f in lineup.frameworks.items()}
+            self._timers = {each.package: _gpu_timer(each) for each in lineup.libraries.values()}
             self._rotation_bytes = GPU_ROTATION_BYTES
         else:
             least, most = CPU_ROTATION_BYTES
@@ -45,7 +48,7 @@ class Bench:
             for contender in contenders:
                 self._lineup.release_memory()
                 with self._noting_problems(contender, result):
-                    seconds = self._timers[contender.framework.name].time(contender)
+                    seconds = self._timers[contender.framework.package].time(contender)
                     result.timings.append(_timing(contender, seconds))
                     if contender.library == WARPFUSE and contender.framework.name == TORCH:
                         result.scratch_bytes = _scratch_bytes(contender)
@@ -95,7 +98,8 @@ class Bench:
             with self._noting_problems(contender, result):
                 first, *rest = contender.operand_sets[0]
                 if case.in_place:
-                    first = contender.framework.copy(first)
+                    first = contender.framework.adopt(primary.copy(sets[0][0]))
+                    primary.synchronize()
                 output = contender.call(first, *rest)
                 primary.synchronize()
                 check(primary, case, output, reference, peer=contender.library != WARPFUSE)
@@ -111,10 +115,15 @@ class Bench:
                 error, self._lineup.primary.out_of_memory
             ):
                 raise
-            kind = "wrong result" if isinstance(error, WrongResultError) else type(error).__name__
-            first_line = str(error).strip().partition("\n")[0]
-            problem = Problem(contender.library, contender.spelling, f"{kind}: {first_line}")
-            result.problems.append(problem)
+            kind = "wrong result" if isinstance(error, WrongResultError) else None
+            reason = describe_error(error, kind)
+            result.problems.append(Problem(contender.library, contender.spelling, reason))
+
+
+def _gpu_timer(library: Library) -> GraphTimer | JaxTimer:
+    if isinstance(library, Jax):
+        return JaxTimer(library)
+    return TorchGraphTimer(library) if library.package == TORCH else CuPyGraphTimer(library)
 
 
 def _timing(contender: Contender, seconds: float) -> Timing:

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from warpfuse.bench import tables
+from warpfuse.bench import families, tables
+from warpfuse.bench.case import JAX
 from warpfuse.bench.chart import NO_MATPLOTLIB, draw_chart
 from warpfuse.bench.results import Run, load, make_folder, write_text
 
@@ -17,9 +18,10 @@ given with its figures. Every case that was measured is listed, losses included.
 ## Method
 
 - **Checks.** Before a contender is timed, its result is compared with a float64 reference.
-- **Peers** use their library's own operations, with no hand-written kernels. Where there are
-  several natural spellings, all are timed and the fastest counts. Every contender reads the same
-  random data, and allocates its result unless the operator works in place.
+- **Peers** use their library's own operations; no kernel was written for them. Where there are
+  several natural spellings, all are timed and the fastest counts. `torch` is PyTorch's eager mode,
+  and `torch.compile` has its default mode and static shapes. Every contender reads the same random
+  data, and allocates its result unless the operator works in place.
 - **Ratio** is the best peer's time divided by warpfuse's: above 1, warpfuse is faster.
 - **Floor** is the least bytes that a case must read and write, divided by the best read rate that
   any library reached in the same run. **Of floor** is the floor divided by warpfuse's time. The
@@ -34,6 +36,12 @@ GPU_METHOD = """\
   asks of PyTorch's allocator beyond its outputs. **Host time** is the median over interleaved
   batches of eager calls, with no waiting for the GPU inside a batch."""
 
+JAX_ON_GPU_METHOD = """\
+- **JAX on a GPU** cannot be captured from outside. Its jitted calls, on the same input sets, are
+  queued behind a long-running program, so that the GPU does not wait for the host. Their time is
+  the median of how much later the queue empties than with that program alone. Small calls go eight
+  to a jitted function, each with its own inputs and result."""
+
 CPU_METHOD = """\
 - **On a CPU**, a time is the median wall time of a call from Python, over rounds in which the
   contenders take turns with the same number of threads. One library's threads are left to go idle
@@ -43,8 +51,7 @@ CPU_METHOD = """\
 
 def write_report(sources: Sequence[Path], folder: Path) -> None:
     runs = [load(source) for source in sources]
-    methods = dict.fromkeys(GPU_METHOD if run.machine.gpu else CPU_METHOD for run in runs)
-    blocks = ["\n".join([INTRODUCTION, *methods])]
+    blocks = [_method(runs)]
     make_folder(folder)
     seen: Counter[str] = Counter()
     for run in runs:
@@ -60,6 +67,13 @@ def write_report(sources: Sequence[Path], folder: Path) -> None:
     page = folder / "performance.md"
     write_text(page, "\n\n".join(filter(None, blocks)) + "\n")
     print(f"Wrote {page}")
+
+
+def _method(runs: Sequence[Run]) -> str:
+    items = [INTRODUCTION, *(GPU_METHOD if run.machine.gpu else CPU_METHOD for run in runs)]
+    items += [JAX_ON_GPU_METHOD for run in runs if run.machine.gpu and JAX in run.peers]
+    items += [families.load(run.family).method for run in runs if run.family in families.names()]
+    return "\n".join(dict.fromkeys(filter(None, items)))
 
 
 def _setting(run: Run) -> str:

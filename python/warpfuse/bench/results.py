@@ -4,6 +4,7 @@ import dataclasses
 import json
 import math
 import typing
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -55,9 +56,14 @@ class CaseResult:
     @property
     def ratio(self) -> float | None:
         """How many times faster warpfuse is than the best peer."""
-        if self.ours is None or self.best_peer is None:
+        return self.ratio_to({timing.library for timing in self.timings} - {WARPFUSE})
+
+    def ratio_to(self, libraries: Collection[str]) -> float | None:
+        """How many times faster warpfuse is than the best of these."""
+        best = _fastest([timing for timing in self.timings if timing.library in libraries])
+        if self.ours is None or best is None:
             return None
-        return self.best_peer.microseconds / self.ours.microseconds
+        return best.microseconds / self.ours.microseconds
 
     def percent_of_floor_speed(self, timing: Timing | None) -> float | None:
         if timing is None or self.floor_microseconds is None:

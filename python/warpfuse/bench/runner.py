@@ -8,12 +8,15 @@ from collections.abc import Callable, Sequence
 
 import warpfuse as wf
 from warpfuse.bench import families, tables
-from warpfuse.bench.case import COMPILE, TORCH, WARPFUSE, BenchError, Case, Family, Group
+from warpfuse.bench.case import TORCH, WARPFUSE, BenchError, Case, Family, Group
 from warpfuse.bench.ceilings import Probe, probes
 from warpfuse.bench.chart import NO_MATPLOTLIB, draw_chart
-from warpfuse.bench.lineup import Lineup, choose_lineup, equal_threads
+from warpfuse.bench.frameworks import Library, Torch
+from warpfuse.bench.lineup import Lineup, choose_lineup, equal_terms
 from warpfuse.bench.machine import describe_machine, describe_versions
 from warpfuse.bench.measure import Bench, CannotMeasureError
+from warpfuse.bench.peers import GUESTS, Jax
+from warpfuse.bench.rehearsal import Trial, rehearse
 from warpfuse.bench.results import (
     CACHED_READ,
     READ,
@@ -29,35 +32,59 @@ from warpfuse.bench.terminal import Terminal
 
 def run_benchmark(args: argparse.Namespace) -> bool:
     """Returns whether every result of warpfuse was right."""
-    lineup = choose_lineup(args.device, args.peers, args.quick)
-    chosen = _choose_cases(args, lineup)
+    offered = {
+        name: families.load(name) for name in ([args.family] if args.family else families.names())
+    }
+    lineups = {
+        name: choose_lineup(family, args.device, args.peers, args.quick)
+        for name, family in offered.items()
+    }
+    chosen = {name: _choose_cases(family, args, lineups[name]) for name, family in offered.items()}
+    _refuse_what_is_absent(args, list(offered.values()), list(lineups.values()))
+    if not any(family.groups for family in chosen.values()):
+        device = next(iter(lineups.values())).device
+        raise BenchError(f"no case on {device} matches `{_command(args.family, args)}`")
     make_folder(args.output)
-    with equal_threads(lineup, args.threads or wf.get_num_threads()):
-        runs = [_FamilyRun(name, args, lineup).measure(family) for name, family in chosen.items()]
-    return not any(run.failures for run in runs)
+    failures = []
+    for name, family in chosen.items():
+        if family.groups:
+            with equal_terms(lineups[name], args.threads or wf.get_num_threads()):
+                failures += _FamilyRun(name, args, lineups[name]).measure(family).failures
+    return not failures
 
 
-def _choose_cases(args: argparse.Namespace, lineup: Lineup) -> dict[str, Family]:
-    """Each family asked for, cut down to the cases asked for."""
-    chosen, group_names = {}, {}
-    for name in [args.family] if args.family else families.names():
-        family = families.load(name)
-        groups = []
-        for group in (group for group in family.groups if group.device == lineup.device):
-            group_names[group.name] = repr(group.name)
-            offered = group.quick_cases if args.quick else group.cases
-            cases = [case for case in offered if (args.filter or "") in case.name]
-            if cases and args.group in (None, group.name):
-                groups.append(dataclasses.replace(group, cases=cases))
-        with_host = lineup.device == "cuda" and TORCH in lineup.frameworks
-        if groups:
-            chosen[name] = Family(groups, family.host_case if with_host else None)
-    if args.group is not None and args.group not in group_names:
-        known = ", ".join(group_names.values())
-        raise BenchError(f"no group {args.group!r} on {lineup.device}: choose from {known}")
-    if not chosen:
-        raise BenchError(f"no case on {lineup.device} matches `{_command(args.family, args)}`")
-    return chosen
+def _choose_cases(family: Family, args: argparse.Namespace, lineup: Lineup) -> Family:
+    """The family cut down to the cases asked for."""
+    groups = []
+    for group in family.groups:
+        quick_cases = [case for case in group.quick_cases if lineup.primary.supports(case.dtype)]
+        offered = quick_cases if args.quick else group.cases
+        cases = [case for case in offered if any(text in case.name for text in args.filter or [""])]
+        if cases and group.device == lineup.device and group.name in (args.group or [group.name]):
+            groups.append(dataclasses.replace(group, cases=cases))
+    with_host = lineup.device == "cuda" and lineup.primary.name == TORCH
+    return dataclasses.replace(
+        family, groups=groups, host_case=family.host_case if with_host else None
+    )
+
+
+def _refuse_what_is_absent(
+    args: argparse.Namespace, offered: Sequence[Family], lineups: Sequence[Lineup]
+) -> None:
+    """Raises BenchError if no family has a peer or a group that was asked for."""
+    device = lineups[0].device
+    for peer in args.peers or ():
+        if not any(peer in lineup.peers for lineup in lineups):
+            notes = dict.fromkeys(note for lineup in lineups for note in lineup.notes)
+            complaint = (
+                f"--peers: {peer} is not installed, or takes no part in this run on {device}"
+            )
+            raise BenchError(". ".join([complaint, *notes]))
+    names = [group.name for family in offered for group in family.groups if group.device == device]
+    for name in args.group or ():
+        if name not in names:
+            known = ", ".join(map(repr, dict.fromkeys(names)))
+            raise BenchError(f"no group {name!r} on {device}: choose from {known}")
 
 
 def _command(family: str | None, args: argparse.Namespace) -> str:
@@ -71,8 +98,9 @@ def _command(family: str | None, args: argparse.Namespace) -> str:
         *(["--quick"] if args.quick else []),
     ]
     for key, value in (options | {"peers": peers}).items():
-        if value is not None:
-            words += [f"--{key}", str(value)]
+        for each in value if isinstance(value, list) else [value]:
+            if each is not None:
+                words += [f"--{key}", str(each)]
     return shlex.join(words)
 
 
@@ -93,6 +121,7 @@ class _FamilyRun:
             notes=list(lineup.notes),
         )
         self._bench = Bench(lineup, self._run.machine)
+        self._disasters: dict[tuple[str, str], str] = {}
         self._json = args.output / f"{self._run.stem}.json"
 
     def measure(self, family: Family) -> Run:
@@ -103,7 +132,9 @@ class _FamilyRun:
         needed = {_read_ceiling(group) for group in family.groups}
         chosen = [probe for probe in probes(run.machine) if probe.name in needed or not self._quick]
         steps = len(chosen) + bool(family.host_case) + sum(len(g.cases) for g in family.groups)
-        with terminal.progress(steps) as announce:
+        guests = [each for each in self._lineup.libraries.values() if isinstance(each, GUESTS)]
+        ahead = family.rehearsed and bool(guests)
+        with terminal.progress(steps + ahead) as announce:
 
             def start_step(name: str) -> None:
                 save(run, self._json)
@@ -117,6 +148,9 @@ class _FamilyRun:
                 start_step("host time")
                 run.host_time = self._bench.measure_host_time(family.host_case)
                 self._note_problems(run.host_time)
+            if ahead:
+                start_step("compiling the peers")
+                self._compile_ahead(family, guests)
             for group in family.groups:
                 self._measure_group(group, start_step)
         run.complete = True
@@ -128,7 +162,7 @@ class _FamilyRun:
         return run
 
     def _measure_ceiling(self, probe: Probe) -> None:
-        everyone = list(self._lineup.frameworks)
+        everyone = list(self._lineup.libraries)
         results = [self._measure_case(case, everyone, probe.cached) for case in probe.cases]
         reached = [
             Ceiling(probe.name, result.name, result.least_bytes, timing)
@@ -139,14 +173,35 @@ class _FamilyRun:
         if reached:
             self._run.ceilings.append(max(reached, key=lambda each: each.bytes_per_microsecond))
 
+    def _compile_ahead(self, family: Family, guests: Sequence[Library]) -> None:
+        def cases_of(peer: Library) -> list[Case]:
+            groups = (group for group in family.groups if group.admits(peer.name))
+            return [case for group in groups for case in group.cases if peer.name in case.spellings]
+
+        self._lineup.release_memory()
+        on_torch = [peer for peer in guests if isinstance(peer, Torch)]
+        trials = [Trial(type(peer), case) for peer in on_torch for case in cases_of(peer)]
+        self._disasters = rehearse(trials, self._run.machine)
+        for peer in guests:
+            if isinstance(peer, Jax):
+                peer.compile_ahead(cases_of(peer), self._lineup.primary)
+
+    def _peers_for(self, group: Group, case: Case) -> list[str]:
+        peers = []
+        for peer in filter(group.admits, self._lineup.peers):
+            if disaster := self._disasters.get((peer, case.name)):
+                self._run.notes.append(f"Left {peer} out of {case.name}: {disaster}")
+            else:
+                peers.append(peer)
+        return peers
+
     def _measure_group(self, group: Group, start_step: Callable[[str], None]) -> None:
-        peers = [peer for peer in self._lineup.peers if peer != COMPILE or group.compiled]
         ceiling = next((c for c in self._run.ceilings if c.name == _read_ceiling(group)), None)
         measured = GroupResult(group.name)
         self._run.groups.append(measured)
         for case in group.cases:
             start_step(f"{group.name}: {case.name}")
-            if result := self._measure_case(case, peers, group.cached):
+            if result := self._measure_case(case, self._peers_for(group, case), group.cached):
                 if ceiling is not None:
                     result.floor_microseconds = case.least_bytes / ceiling.bytes_per_microsecond
                 measured.cases.append(result)

@@ -1,10 +1,9 @@
 """A run in words and table cells, the same for the terminal, the chart and the report."""
 
 import statistics
-from collections import defaultdict
 from typing import NamedTuple
 
-from warpfuse.bench.case import WARPFUSE
+from warpfuse.bench.case import COMPILE, PEERS, TORCH
 from warpfuse.bench.results import SMALLEST_KERNEL, CaseResult, GroupResult, Run, Timing
 
 ABSENT = "-"
@@ -38,6 +37,20 @@ def remarks(run: Run) -> list[str]:
 
 
 def group_summary(group: GroupResult) -> str:
+    return _against_peers(group) + _against_the_floor(group)
+
+
+def _against_the_floor(group: GroupResult) -> str:
+    shares = [share for case in group.cases if (share := case.percent_of_floor_speed(case.ours))]
+    if not shares:
+        return ""
+    return (
+        f" Against the floor: geometric mean {statistics.geometric_mean(shares):.0f}% of its "
+        f"speed, worst {min(shares):.0f}%."
+    )
+
+
+def _against_peers(group: GroupResult) -> str:
     ratios = {case.name: case.ratio for case in group.cases if case.ratio is not None}
     if not ratios:
         return "No case was compared with a peer."
@@ -45,24 +58,26 @@ def group_summary(group: GroupResult) -> str:
     return (
         f"Geometric mean {ratio_text(statistics.geometric_mean(ratios.values()))} the best peer's "
         f"speed over {len(ratios)} case{'s' * (len(ratios) != 1)}; "
-        f"worst {ratio_text(ratios[worst])} ({worst}).{_means_by_framework(group)}"
+        f"worst {ratio_text(ratios[worst])} ({worst}).{_means_by_peer(group, len(ratios))}"
     )
 
 
-def _means_by_framework(group: GroupResult) -> str:
-    """The same mean for someone who has one framework; torch.compile counts as part of torch."""
-    ratios: dict[str, dict[str, float]] = defaultdict(dict)
-    for case in group.cases:
-        for timing in case.timings:
-            if case.ours is not None and timing.library != WARPFUSE:
-                best = ratios[timing.library.partition(".")[0]]
-                ratio = timing.microseconds / case.ours.microseconds
-                best[case.name] = min(ratio, best.get(case.name, ratio))
-    means = [
-        f"{name} {ratio_text(statistics.geometric_mean(best.values()))}"
-        for name, best in ratios.items()
-    ]
-    return f" Against each framework's best alone: {', '.join(means)}." if len(means) > 1 else ""
+def _means_by_peer(group: GroupResult, compared: int) -> str:
+    """The same mean for someone who has one peer, and for someone who has only PyTorch."""
+
+    def against(*libraries: str) -> str:
+        ratios = [ratio for case in group.cases if (ratio := case.ratio_to(libraries)) is not None]
+        share = "" if len(ratios) == compared else f" ({len(ratios)} of the cases)"
+        return ratio_text(statistics.geometric_mean(ratios)) + share
+
+    timed = {timing.library for case in group.cases if case.ours for timing in case.timings}
+    peers = [peer for peer in PEERS if peer in timed]
+    if len(peers) < 2:
+        return ""
+    text = f" Against each peer alone: {', '.join(f'{peer} {against(peer)}' for peer in peers)}."
+    if TORCH in peers and COMPILE in peers and len(peers) > 2:
+        text += f" Against the better of {TORCH} and {COMPILE}: {against(TORCH, COMPILE)}."
+    return text
 
 
 def ratio_text(ratio: float | None) -> str:

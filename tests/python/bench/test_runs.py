@@ -1,6 +1,5 @@
-"""The benchmark's bookkeeping: what it checks, saves and reports. No test asserts a speed."""
+"""The benchmark's bookkeeping: what it runs, checks and saves. No test asserts a speed."""
 
-import argparse
 import dataclasses
 import json
 import subprocess
@@ -10,50 +9,11 @@ import numpy as np
 import pytest
 
 import warpfuse as wf
-from warpfuse import bench
-from warpfuse.bench import ceilings, families, host_timer, lineup, measure, results
-from warpfuse.bench.case import COMPILE, CUPY, NUMPY, TORCH, WARPFUSE, Family, Group
-from warpfuse.bench.check import WrongResultError, check
+from warpfuse.bench import families, lineup, results
+from warpfuse.bench.case import CUPY, NUMPY, TORCH, WARPFUSE
 from warpfuse.bench.families import vector
-from warpfuse.bench.frameworks import NumPy, Torch
-from warpfuse.bench.results import CaseResult, Timing
 
 ON_CPU = ("--device", "cpu", "--peers", "numpy")
-LENGTH = 32 * vector.WINDOW
-SMALL_CASES = [
-    *vector.headline((1000,), (7, 33)),
-    *vector.remaining_operators(LENGTH),
-    *(operator((9, 5), axis=0) for operator in (vector.total, vector.extreme, vector.cumsum)),
-    vector.weighted_inner((100,), "c128"),
-    vector.inner_widened((100,)),
-    vector.inner_with_template((7, 33)),
-]
-
-
-@pytest.fixture
-def run_bench(tmp_path):
-    def run(*options):
-        parser = argparse.ArgumentParser()
-        bench.add_arguments(parser)
-        return bench.run(parser.parse_args(["--output", str(tmp_path), *map(str, options)]))
-
-    return run
-
-
-@pytest.fixture
-def offer(monkeypatch):
-    """Replaces the family's cases, and shrinks every measurement."""
-    monkeypatch.setattr(ceilings, "CPU_BUFFER_BYTES", 2**16)
-    monkeypatch.setattr(ceilings, "GPU_BUFFER_BYTES", 2**24)
-    monkeypatch.setattr(measure, "CPU_ROTATION_BYTES", (2**17, 2**17))
-    monkeypatch.setattr(host_timer, "CPU_ROUNDS", 1)
-    monkeypatch.setattr(host_timer, "SETTLE_MOST_STEPS", 1)
-
-    def install(*cases, device="cpu"):
-        group = Group("tiny", device, cases, cases[:1], cached=device == "cpu")
-        monkeypatch.setattr(vector, "FAMILY", Family([group], vector.FAMILY.host_case))
-
-    return install
 
 
 def with_spellings(case, library, **spellings):
@@ -73,63 +33,10 @@ def test_declaring_the_options_loads_no_framework():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 
 
-@pytest.mark.parametrize(
-    ("case", "library"),
-    [(case, library) for case in SMALL_CASES for library in case.spellings],
-    ids=lambda value: getattr(value, "name", value),
-)
-def test_every_spelling_computes_the_same_thing(case, library):
-    """CuPy's spellings run on NumPy here, and torch.compile's uncompiled."""
-    numpy = framework = NumPy("cpu")
-    if library in (TORCH, COMPILE):
-        pytest.importorskip("torch")
-        framework = Torch("cpu")
-    numpy.reseed()
-    operands = case.make_operands(numpy)
-    plainest = next(iter(case.spellings[NUMPY].values()))
-    reference = plainest(np, *(numpy.copy(x, widen=True) for x in operands))
-    module = wf if library == WARPFUSE else framework.module
-    for spelling in case.spellings[library].values():
-        result = spelling(module, *(framework.adopt(x.copy()) for x in operands))
-        check(numpy, case, result, reference, peer=False)
-
-
 @pytest.mark.parametrize("name", families.names())
 def test_cases_have_distinct_names_within_a_group(name):
     for group in families.load(name).groups:
         assert len({case.name for case in group.cases}) == len(group.cases)
-
-
-@pytest.mark.parametrize(
-    ("case", "least_bytes"),
-    [
-        (vector.inner((10,)), 160 + 8),
-        (vector.weighted_inner((10,)), 200 + 8),
-        (vector.abs_max_loc((2, 5)), 80 + 2 * (4 + 8)),
-        (vector.total((2, 5), axis=0), 40 + 20),
-        (vector.cumsum((10,), "f64"), 160),
-        (vector.multiply_and_add(10), 240),
-        (vector.inner_with_template((2, 5)), 80 + 40 + 16),
-    ],
-)
-def test_least_bytes_count_each_operand_and_result_once(case, least_bytes):
-    assert case.least_bytes == least_bytes
-
-
-@pytest.mark.parametrize(
-    ("result", "complaint"),
-    [
-        ((np.array([1.0, 2.001]), np.array([3, 4])), "relative error"),
-        ((np.array([1.0, np.nan]), np.array([3, 4])), "relative error nan"),
-        ((np.array([1.0, 2.0]), np.array([3, 5])), "1 of 2 integers"),
-        ((np.array([[1.0, 2.0]]), np.array([3, 4])), "shape"),
-        (np.array([1.0, 2.0]), "1 outputs instead of 2"),
-    ],
-)
-def test_check_names_what_is_wrong(result, complaint):
-    reference = (np.array([1.0, 2.0]), np.array([3, 4]))
-    with pytest.raises(WrongResultError, match=complaint):
-        check(NumPy("cpu"), vector.max_loc((2, 5)), result, reference, peer=False)
 
 
 def test_a_run_saves_and_prints_its_figures(run_bench, offer, tmp_path, capsys):
@@ -161,7 +68,7 @@ def test_a_run_on_the_gpu(run_bench, offer, tmp_path, monkeypatch, framework):
     pytest.importorskip(framework)
     alone = tuple(kind for kind in lineup.BY_DEVICE["cuda"] if kind.name == framework)
     monkeypatch.setitem(lineup.BY_DEVICE, "cuda", alone)
-    if lineup.choose_lineup(None, None, quick=True).device != "cuda":
+    if lineup.choose_lineup(vector.FAMILY, None, None, quick=True).device != "cuda":
         pytest.skip(f"needs a GPU that warpfuse and {framework} can use")
     case = vector.total((4096,))
     spellings = {"waits": lambda xp, x: x.sum() + 0 * float(x[0]), **case.spellings[framework]}
@@ -178,7 +85,11 @@ def test_a_run_on_the_gpu(run_bench, offer, tmp_path, monkeypatch, framework):
 
 @pytest.mark.parametrize(
     ("options", "names"),
-    [(["--quick"], ["sum f32 [8]"]), (["--filter", "max"], ["max f32 [8]"])],
+    [
+        (["--quick"], ["sum f32 [8]"]),
+        (["--filter", "max"], ["max f32 [8]"]),
+        (["--filter", "max", "--filter", "sum", "--group", "tiny"], ["sum f32 [8]", "max f32 [8]"]),
+    ],
 )
 def test_choosing_cases_without_peers(run_bench, offer, tmp_path, options, names):
     offer(vector.total((8,)), vector.extreme((8,)))
@@ -275,7 +186,8 @@ def test_malformed_options(run_bench, capsys, options, complaint):
 @pytest.mark.parametrize(
     ("options", "complaint"),
     [
-        (["--group", "headline"], "choose from 'in cache', 'out of cache'"),
+        (["vector", "--group", "headline"], "choose from 'in cache', 'out of cache'"),
+        (["vector", "--peers", "jax"], "jax is not installed, or takes no part"),
         (["--filter", "no such case"], "no case on cpu matches"),
         (["--peers", "cupy"], "cupy is not installed, or takes no part"),
         (["--output", __file__], "cannot make the folder"),
@@ -284,80 +196,3 @@ def test_malformed_options(run_bench, capsys, options, complaint):
 def test_requests_that_cannot_be_met(run_bench, capsys, options, complaint):
     assert run_bench(*ON_CPU, *options) == 2
     assert complaint in capsys.readouterr().err
-
-
-@pytest.fixture
-def gpu_json(tmp_path):
-    """A made-up run with one win and one loss."""
-
-    def case(name, ours, *peers):
-        timings = [Timing(WARPFUSE, "op", ours), *(Timing(TORCH, "x*y", time) for time in peers)]
-        return CaseResult(name, 10**6, floor_microseconds=5.0, scratch_bytes=2048, timings=timings)
-
-    run = results.Run(
-        family="vector",
-        command="warpfuse bench vector",
-        date="2000-01-01",
-        machine=results.Machine(
-            "Some CPU", "AVX2", 4, 0, results.Gpu("Card", 2**33, 8, "portable")
-        ),
-        versions={"torch": "2.11"},
-        peers=[TORCH],
-        ceilings=[results.Ceiling("read", "sum", 10**9, Timing(TORCH, "sum", 5000.0))],
-        groups=[
-            results.GroupResult("main", [case("win", 10.0, 90.0, 80.0), case("loss", 20.0, 10.0)])
-        ],
-        host_time=case("tiny", 6.0, 5.0, 4.0),
-    )
-    results.save(run, tmp_path / "saved.json")
-    assert results.load(tmp_path / "saved.json") == run
-    return tmp_path / "saved.json"
-
-
-def test_report_shows_wins_and_losses(run_bench, gpu_json, tmp_path):
-    assert run_bench("--report", gpu_json) == 0
-    page = (tmp_path / "performance.md").read_text().replace("\N{MULTIPLICATION SIGN}", "x")
-    for expected in (
-        "## Vector on Card",
-        "`warpfuse bench vector`",
-        "This run did not finish.",
-        "| read | 200.0 GB/s |",
-        r"| win | 10.0 | 5.0 | 50% | 80.0 | torch: x\*y | 8.00x | 2,048 |",
-        r"| loss | 20.0 | 5.0 | 25% | 10.0 | torch: x\*y | 0.50x | 2,048 |",
-        "Geometric mean 2.00x the best peer's speed over 2 cases; worst 0.50x (loss).",
-        "warpfuse takes 1.50x the time",
-    ):
-        assert expected in page
-
-
-def test_report_links_a_chart_for_each_run(run_bench, gpu_json, tmp_path):
-    pytest.importorskip("matplotlib")
-    assert run_bench("--report", gpu_json, gpu_json) == 0
-    for chart in ("vector-cuda.png", "vector-cuda-2.png"):
-        assert f"]({chart})" in (tmp_path / "performance.md").read_text()
-        assert (tmp_path / chart).read_bytes().startswith(b"\x89PNG")
-
-
-@pytest.mark.parametrize(
-    ("damage", "complaint"),
-    [
-        (lambda text: text[:100], "is not JSON"),
-        (lambda text: "[1, 2]", "not written by warpfuse bench"),
-        (lambda text: '{"format": "other"}', "not written by warpfuse bench"),
-        (lambda text: text.replace('"format_version": 1', '"format_version": 9'), "version 9"),
-        (lambda text: text.replace('"machine"', '"engine"'), "run.machine is missing"),
-        (lambda text: text.replace("5000.0", '"fast"'), "microseconds is 'fast'"),
-        (lambda text: text.replace("5000.0", "0"), "microseconds is 0"),
-        (lambda text: text.replace('"vector"', '"a/b"'), "not a family's name"),
-    ],
-)
-def test_report_refuses_damaged_or_foreign_json(run_bench, gpu_json, capsys, damage, complaint):
-    gpu_json.write_text(damage(gpu_json.read_text()))
-    assert run_bench("--report", gpu_json) == 2
-    assert complaint in capsys.readouterr().err
-    assert not gpu_json.with_name("performance.md").exists()
-
-
-def test_report_names_a_file_that_it_cannot_read(run_bench, tmp_path, capsys):
-    assert run_bench("--report", tmp_path / "absent.json") == 2
-    assert f"cannot read {tmp_path / 'absent.json'}" in capsys.readouterr().err

@@ -1,0 +1,116 @@
+"""The peers that compile or bring their own kernels, and run on another framework's data."""
+
+import contextlib
+import functools
+import importlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from importlib import metadata
+from typing import Any, ClassVar
+
+from warpfuse.bench.case import COMPILE, JAX, LIGER, QUACK, Case, Spellings
+from warpfuse.bench.frameworks import Framework, Library, Torch
+from warpfuse.bench.gradients import WithBackward
+
+
+class CompiledTorch(Torch):
+    name = COMPILE
+
+    def bind(self, spellings: Spellings) -> Spellings:
+        self.module.compiler.reset()  # or earlier cases' shapes would use up the recompile limit
+        return super().bind({name: self._compile(each) for name, each in spellings.items()})
+
+    def _compile(self, spelling: Any) -> Any:
+        if isinstance(spelling, WithBackward):  # autograd then runs a compiled backward pass
+            return replace(spelling, forward=self._compile(spelling.forward))
+        # Tuned now, on an idle GPU: a rehearsal shares it, so its choices must not be kept.
+        options = {"autotune_local_cache": False}
+        return self.module.compile(spelling, dynamic=False, fullgraph=True, options=options)
+
+
+class TorchExtension(Torch):
+    """GPU kernels for PyTorch's tensors."""
+
+    operators: ClassVar[str]  # the module that its spellings are given
+    distribution: ClassVar[str]
+
+    def __init__(self, device: str) -> None:
+        if device != "cuda":
+            raise ImportError(f"{self.name} needs a GPU")
+        super().__init__(device)
+        self.version = metadata.version(self.distribution)
+        try:
+            self._operators = importlib.import_module(self.operators)
+        except ImportError as error:  # not to be taken for its absence
+            raise RuntimeError(f"it is installed, but does not import: {error}") from error
+
+    def bind(self, spellings: Spellings) -> Spellings:
+        return {name: functools.partial(each, self._operators) for name, each in spellings.items()}
+
+
+class Liger(TorchExtension):
+    name, operators, distribution = LIGER, "liger_kernel.ops", "liger-kernel"
+
+
+class Quack(TorchExtension):
+    name, operators, distribution = QUACK, "quack", "quack-kernels"
+
+
+class Jax(Library):
+    name = package = JAX
+
+    def __init__(self, device: str) -> None:
+        # JAX would otherwise claim three quarters of the GPU.
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+        super().__init__(device)
+        try:
+            self.placement = self.module.devices(device)[0]
+        except RuntimeError as error:
+            raise ImportError(f"JAX has no {device} device") from error
+        self._jit = functools.cache(
+            lambda spelling: self.module.jit(functools.partial(spelling, self.module))
+        )
+
+    def adopt(self, array: Any) -> Any:
+        return self.module.dlpack.from_dlpack(array)
+
+    def bind(self, spellings: Spellings) -> Spellings:
+        jitted = {name: self._jit(each) for name, each in spellings.items()}
+        if self.device == "cuda":
+            return jitted
+        return {name: self._waiting_for(call) for name, call in jitted.items()}
+
+    def compile_ahead(self, cases: Sequence[Case], make: Framework) -> None:
+        """On many threads. Any error comes up again, and is reported, when its case is measured."""
+        programs = []
+        make.reseed()
+        for case in cases:
+            with contextlib.suppress(Exception):
+                operands = tuple(map(self.adopt, case.make_operands(make)))
+                make.synchronize()  # XLA tunes as it compiles, for which the GPU must be idle
+                programs += [
+                    self._jit(each).lower(*operands) for each in case.spellings[JAX].values()
+                ]
+        make.release_memory()
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            for program in programs:
+                pool.submit(program.compile)
+
+    def _waiting_for(self, call: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *operands: self.module.block_until_ready(call(*operands))
+
+    @contextlib.contextmanager
+    def configured(self) -> Iterator[None]:
+        """Keeps f64 operands in f64, and has softmax's backward pass keep only its result."""
+        config = self.module.config
+        with contextlib.ExitStack() as restore:
+            for option in ("jax_enable_x64", "jax_softmax_custom_jvp"):
+                if option in config.values:
+                    restore.callback(config.update, option, config.values[option])
+                    config.update(option, True)
+            yield
+
+
+GUESTS: tuple[type[Library], ...] = (CompiledTorch, Jax, Liger, Quack)
