@@ -106,7 +106,7 @@ def test_report_gives_a_mean_against_each_peer(run_bench, gpu_json, tmp_path):
         "each peer alone: torch 8.00x, torch.compile 5.66x, jax 3.00x, liger 4.00x (1 of the "
         "cases). Against the better of torch and torch.compile: 4.00x."
     ) in page
-    assert page.count("**JAX on a GPU**") == 1
+    assert page.count("**JAX on a GPU**") == page.count("**Softmax.**") == 1
 
 
 def test_report_joins_the_runs_of_two_families(run_bench, gpu_json, tmp_path):

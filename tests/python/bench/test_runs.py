@@ -186,6 +186,7 @@ def test_malformed_options(run_bench, capsys, options, complaint):
 @pytest.mark.parametrize(
     ("options", "complaint"),
     [
+        (["--group", "headline"], "'mask+bias in cache', 'plain in cache'"),
         (["vector", "--group", "headline"], "choose from 'in cache', 'out of cache'"),
         (["vector", "--peers", "jax"], "jax is not installed, or takes no part"),
         (["--filter", "no such case"], "no case on cpu matches"),

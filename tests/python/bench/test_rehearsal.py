@@ -1,0 +1,116 @@
+"""Peers compile ahead of the run, and cannot bring it down."""
+
+import dataclasses
+import os
+import time
+from functools import partial
+
+import pytest
+
+from warpfuse.bench import lineup, peers, rehearsal, results, runner
+from warpfuse.bench.case import JAX, LIGER, TORCH, WARPFUSE
+from warpfuse.bench.families import softmax
+from warpfuse.bench.frameworks import Torch
+from warpfuse.bench.machine import describe_machine
+
+pytest.importorskip(TORCH)
+
+
+class Guest(Torch):
+    name = LIGER
+
+
+class NeverStarts:
+    def __reduce__(self):
+        return os._exit, (1,)
+
+
+def guest_case(length, spelling):
+    case = softmax.plain((2, length), "f32")
+    return dataclasses.replace(case, spellings={**case.spellings, LIGER: {"guest": spelling}})
+
+
+def note_the_process(folder, torch, x):
+    (folder / str(os.getpid())).touch()
+    return torch.softmax(x, -1)
+
+
+def refuse(torch, x):
+    raise ValueError("too short")
+
+
+def end_the_process(torch, x):
+    os._exit(7)
+
+
+def hang(torch, x):
+    time.sleep(600)
+
+
+def spoil_the_device(torch, x):
+    def fail(self):
+        raise RuntimeError("misaligned address")
+
+    Torch.synchronize = fail
+
+
+@pytest.fixture(autouse=True)
+def _one_process(monkeypatch):
+    monkeypatch.setattr(rehearsal, "MOST_PROCESSES", 1)
+
+
+def test_a_run_outlives_its_peer(run_bench, offer, tmp_path, monkeypatch):
+    for module in (lineup, runner):
+        monkeypatch.setattr(module, "GUESTS", (Guest,))
+    (marks := tmp_path / "marks").mkdir()
+    spellings = (refuse, end_the_process, partial(note_the_process, marks), spoil_the_device)
+    offer(
+        *(guest_case(*each) for each in enumerate(spellings, 1)), family="softmax", rehearsed=True
+    )
+    assert run_bench("--device", "cpu", "--peers", LIGER) == 0
+
+    run = results.load(tmp_path / "softmax-cpu.json")
+    timed = [{timing.library for timing in case.timings} for case in run.groups[0].cases]
+    assert timed == [{WARPFUSE}, {WARPFUSE}, {WARPFUSE, LIGER}, {WARPFUSE}]
+    assert run.notes[-3:] == [
+        "Left liger (guest) out of plain f32 [2, 1] fwd: ValueError: too short",
+        "Left liger out of plain f32 [2, 2] fwd: it ended its process, with status 7",
+        "Left liger out of plain f32 [2, 4] fwd: RuntimeError: misaligned address",
+    ]
+    assert len(list(marks.iterdir())) == 2
+
+
+def test_a_peer_that_hangs_is_given_up(monkeypatch):
+    attempt = rehearsal._Process.attempt
+
+    def impatiently(process, trial):
+        monkeypatch.setattr(rehearsal, "PATIENCE_SECONDS", 0.1)
+        return attempt(process, trial)
+
+    monkeypatch.setattr(rehearsal._Process, "attempt", impatiently)
+    trial = rehearsal.Trial(Guest, guest_case(3, hang))
+    found = rehearsal.rehearse([trial], describe_machine("cpu"))
+    assert found == {(LIGER, trial.case.name): "no result in 0.1 s"}
+
+
+def test_no_peer_is_blamed_for_a_process_that_cannot_start():
+    machine = dataclasses.replace(describe_machine("cpu"), cpu=NeverStarts())
+    assert rehearsal.rehearse([rehearsal.Trial(Guest, guest_case(3, hang))], machine) == {}
+
+
+def test_jax_does_not_compile_again(caplog):
+    jax = pytest.importorskip(JAX)
+    library, torch = peers.Jax("cpu"), Torch("cpu")
+    ahead, other = (softmax.mask_bias((2, 1, 3, n), "f32", backward=True) for n in (3, 4))
+
+    def compilations(case):
+        operands = tuple(map(library.adopt, case.make_operands(torch)))
+        caplog.clear()
+        with jax.log_compiles():
+            for call in library.bind(case.spellings[JAX]).values():
+                call(*operands)
+        return caplog.text.count("Finished XLA compilation")
+
+    with library.configured():
+        library.compile_ahead([ahead], torch)
+        assert (compilations(ahead), compilations(other)) == (0, 2)
