@@ -79,6 +79,19 @@ WARPFUSE_SHARED Real<T> squared_magnitude(T value) {
   }
 }
 
+/// value / |value|, or 0 at 0.
+template <class T>
+WARPFUSE_SHARED T sign_of(T value) {
+  if constexpr (kIsComplex<T>) {
+    if (value.re == 0 && value.im == 0) return value;
+    // Scaling by the larger part keeps the squares in range.
+    value = value / std::fmax(std::abs(value.re), std::abs(value.im));
+    return value / std::sqrt(squared_magnitude(value));
+  } else {
+    return value > 0 ? T{1} : value < 0 ? T{-1} : value;
+  }
+}
+
 template <class T>
 WARPFUSE_SHARED bool is_nan(T value) {
   if constexpr (kIsComplex<T>) {

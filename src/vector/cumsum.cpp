@@ -1,6 +1,8 @@
 #include "core/checks.hpp"
-#include "vector/backends.hpp"
+#include "core/dispatch.hpp"
 #include "vector/flatten.hpp"
+#include "vector/gradient_operators.hpp"
+#include "vector/problems.hpp"
 #include "vector/sum_dtypes.hpp"
 #include "warpfuse/vector.hpp"
 
@@ -18,8 +20,15 @@ void scan(const Context& context, const View& x, const View& out, int axis, DTyp
   Dim& scanned = rows[x.rank() - 1 - axis];
   const Dim along = scanned;
   scanned.size = 1;
-  vector::dispatch(context, Scan{compute, operand(x), operand(out),
-                                 folded_in_memory_order(rows, Scan::kOperands), along});
+  dispatch(context, Scan{compute, operand(x), operand(out),
+                         folded_in_memory_order(rows, Scan::kOperands), along});
+}
+
+View reversed(View view, int axis) {
+  if (view.size() == 0) return view;
+  view.data = operand(view).advanced((view.shape[axis] - 1) * view.strides[axis]).data;
+  view.strides[axis] = -view.strides[axis];
+  return view;
 }
 
 }  // namespace
@@ -46,6 +55,22 @@ void cumsum(const Context& context, const View& x, const View& out, const ScanOp
     vector::copy_flat(context, x, out, compute);
     scan(context, out, out, 0, compute);
   }
+}
+
+Description describe::reverse_cumsum(const View& x, const ScanOptions& options) {
+  return describe::cumsum(x, options);
+}
+
+void reverse_cumsum(const Context& context, const View& x, const View& out,
+                    const ScanOptions& options) {
+  kChecks.arrays(context, {{"x", &x}}, describe::cumsum(x, options), {&out}, InPlace::allowed);
+  if (!flattens(x, options)) {
+    const int axis = kChecks.axis(*options.axis, x.rank());
+    return cumsum(context, reversed(x, axis), reversed(out, axis), options);
+  }
+  View from_the_end = x;
+  for (int axis = 0; axis < x.rank(); ++axis) from_the_end = reversed(from_the_end, axis);
+  cumsum(context, from_the_end, reversed(out, 0), options);
 }
 
 }  // namespace warpfuse

@@ -1,7 +1,9 @@
 // The operators that map each element on its own.
 #include "core/checks.hpp"
+#include "core/dispatch.hpp"
 #include "core/promotion.hpp"
-#include "vector/backends.hpp"
+#include "vector/gradient_operators.hpp"
+#include "vector/problems.hpp"
 #include "warpfuse/vector.hpp"
 
 namespace warpfuse {
@@ -9,6 +11,7 @@ namespace {
 
 using vector::Elementwise;
 
+constexpr Checks kSign("sign");
 constexpr Checks kSquaredNorm("squared_norm");
 constexpr Checks kCorrelate("correlate");
 constexpr Checks kMultiplyAndAdd("multiply_and_add");
@@ -17,6 +20,14 @@ Loop loop_over(const View& out, const View& x, const View* y = nullptr,
                const View* factor = nullptr) {
   return folded_in_memory_order(make_loop(out.shape, {&out, &x, y, factor}),
                                 Elementwise::kOperands);
+}
+
+void map_one(const Context& context, Elementwise::Kind kind, const View& x, const View& out) {
+  dispatch(context, Elementwise{.kind = kind,
+                                .compute = compute_dtype(x.dtype),
+                                .out = operand(out),
+                                .x = operand(x),
+                                .loop = loop_over(out, x)});
 }
 
 /// x is updated in place, so nothing added to it may be larger or of a higher kind.
@@ -36,17 +47,26 @@ void add_scaled(const Context& context, const View& x, const View& y, const View
                 Scalar constant) {
   kMultiplyAndAdd.updated(context, {{"y", &y}, {"factor", factor}}, {"x", &x});
   const DType compute = kMultiplyAndAdd.arithmetic({{"x", &x}, {"y", &y}, {"factor", factor}});
-  vector::dispatch(context, Elementwise{.kind = Elementwise::Kind::multiply_add,
-                                        .compute = compute_dtype(compute),
-                                        .out = operand(x),
-                                        .x = operand(x),
-                                        .y = operand(y),
-                                        .factor = factor != nullptr ? operand(*factor) : Operand{},
-                                        .constant = constant,
-                                        .loop = loop_over(x, x, &y, factor)});
+  dispatch(context, Elementwise{.kind = Elementwise::Kind::multiply_add,
+                                .compute = compute_dtype(compute),
+                                .out = operand(x),
+                                .x = operand(x),
+                                .y = operand(y),
+                                .factor = factor != nullptr ? operand(*factor) : Operand{},
+                                .constant = constant,
+                                .loop = loop_over(x, x, &y, factor)});
 }
 
 }  // namespace
+
+Description describe::sign(const View& x) {
+  return {{{"out", kSign.arithmetic({{"x", &x}}), x.shape}}};
+}
+
+void sign(const Context& context, const View& x, const View& out) {
+  kSign.arrays(context, {{"x", &x}}, describe::sign(x), {&out}, InPlace::allowed);
+  map_one(context, Elementwise::Kind::sign, x, out);
+}
 
 Description describe::squared_norm(const View& x) {
   return {{{"out", real_dtype(kSquaredNorm.arithmetic({{"x", &x}})), x.shape}}};
@@ -54,11 +74,7 @@ Description describe::squared_norm(const View& x) {
 
 void squared_norm(const Context& context, const View& x, const View& out) {
   kSquaredNorm.arrays(context, {{"x", &x}}, describe::squared_norm(x), {&out}, InPlace::allowed);
-  vector::dispatch(context, Elementwise{.kind = Elementwise::Kind::squared_norm,
-                                        .compute = compute_dtype(x.dtype),
-                                        .out = operand(out),
-                                        .x = operand(x),
-                                        .loop = loop_over(out, x)});
+  map_one(context, Elementwise::Kind::squared_norm, x, out);
 }
 
 Description describe::correlate(const View& x, const View& y) {
@@ -69,12 +85,12 @@ Description describe::correlate(const View& x, const View& y) {
 void correlate(const Context& context, const View& x, const View& y, const View& out) {
   const Description description = describe::correlate(x, y);
   kCorrelate.arrays(context, {{"x", &x}, {"y", &y}}, description, {&out}, InPlace::allowed);
-  vector::dispatch(context, Elementwise{.kind = Elementwise::Kind::product,
-                                        .compute = compute_dtype(description.results[0].dtype),
-                                        .out = operand(out),
-                                        .x = operand(x).conjugated(),
-                                        .y = operand(y),
-                                        .loop = loop_over(out, x, &y)});
+  dispatch(context, Elementwise{.kind = Elementwise::Kind::product,
+                                .compute = compute_dtype(description.results[0].dtype),
+                                .out = operand(out),
+                                .x = operand(x).conjugated(),
+                                .y = operand(y),
+                                .loop = loop_over(out, x, &y)});
 }
 
 Description describe::multiply_and_add(const View& x, const View& y, Scalar factor) {

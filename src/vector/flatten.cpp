@@ -1,6 +1,7 @@
 #include "vector/flatten.hpp"
 
-#include "vector/backends.hpp"
+#include "core/dispatch.hpp"
+#include "vector/problems.hpp"
 
 namespace warpfuse::vector {
 

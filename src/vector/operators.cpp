@@ -1,6 +1,7 @@
 // The Vector operators, declared for the bindings.
 #include "vector/operators.hpp"
 
+#include "vector/gradient_operators.hpp"
 #include "warpfuse/vector.hpp"
 
 namespace warpfuse::vector {
@@ -63,6 +64,32 @@ Operator located_peak(std::string_view name) {
           }};
 }
 
+template <auto Describe, auto Run>
+Operator scan(std::string_view name) {
+  return {name,
+          {{"x"}},
+          {{"axis", axis}, {"dtype", dtype}},
+          1,
+          [](const Call& c) { return Describe(c.input(0), scan_options(c)); },
+          [](const Context& context, const Call& c) {
+            Run(context, c.input(0), c.results[0], scan_options(c));
+          }};
+}
+
+template <auto Describe, auto Run>
+Operator map(std::string_view name) {
+  return {name,
+          {{"x"}},
+          {},
+          1,
+          [](const Call& c) { return Describe(c.input(0)); },
+          [](const Context& context, const Call& c) { Run(context, c.input(0), c.results[0]); }};
+}
+
+ScatterOptions scatter_options(const Call& call) {
+  return {call.option<integer>(0), call.option<integer>(1)};
+}
+
 }  // namespace
 
 std::span<const Operator> operators() {
@@ -92,26 +119,15 @@ std::span<const Operator> operators() {
 
       peak<describe::min, min>("min"),
       peak<describe::max, max>("max"),
+      located_peak<describe::min_loc, min_loc>("min_loc"),
       located_peak<describe::max_loc, max_loc>("max_loc"),
       located_peak<describe::abs_max_loc, abs_max_loc>("abs_max_loc"),
 
-      {"cumsum",
-       {{"x"}},
-       {{"axis", axis}, {"dtype", dtype}},
-       1,
-       [](const Call& c) { return describe::cumsum(c.input(0), scan_options(c)); },
-       [](const Context& context, const Call& c) {
-         cumsum(context, c.input(0), c.results[0], scan_options(c));
-       }},
+      scan<describe::cumsum, cumsum>("cumsum"),
+      scan<describe::reverse_cumsum, reverse_cumsum>("reverse_cumsum"),
 
-      {"squared_norm",
-       {{"x"}},
-       {},
-       1,
-       [](const Call& c) { return describe::squared_norm(c.input(0)); },
-       [](const Context& context, const Call& c) {
-         squared_norm(context, c.input(0), c.results[0]);
-       }},
+      map<describe::sign, sign>("sign"),
+      map<describe::squared_norm, squared_norm>("squared_norm"),
 
       {"correlate",
        {{"x"}, {"y"}},
@@ -144,6 +160,28 @@ std::span<const Operator> operators() {
        [](const Call& c) { return describe::take(c.input(0), c.input(1), {c.option<axis>(0)}); },
        [](const Context& context, const Call& c) {
          take(context, c.input(0), c.input(1), c.results[0], {c.option<axis>(0)});
+       }},
+
+      {"take_along_axis",
+       {{"x"}, {"indices"}},
+       {{"axis", integer}},
+       1,
+       [](const Call& c) {
+         return describe::take_along_axis(c.input(0), c.input(1), c.option<integer>(0));
+       },
+       [](const Context& context, const Call& c) {
+         take_along_axis(context, c.input(0), c.input(1), c.results[0], c.option<integer>(0));
+       }},
+
+      {"scatter_add",
+       {{"values"}, {"indices"}},
+       {{"length", integer}, {"axis", integer}},
+       1,
+       [](const Call& c) {
+         return describe::scatter_add(c.input(0), c.input(1), scatter_options(c));
+       },
+       [](const Context& context, const Call& c) {
+         scatter_add(context, c.input(0), c.input(1), c.results[0], scatter_options(c));
        }},
 
       {"threshold_and_cluster",

@@ -74,7 +74,7 @@ constexpr std::int64_t scan_scratch_limit(std::int64_t elements, DType stored) {
 
 /// `out` may be `x` or `y`.
 struct Elementwise {
-  enum class Kind : std::uint8_t { copy, squared_norm, product, multiply_add };
+  enum class Kind : std::uint8_t { copy, sign, squared_norm, product, multiply_add };
   enum Slot : std::uint8_t { kOut, kX, kY, kFactor };
   static constexpr int kOperands = 3;
 

@@ -2,8 +2,10 @@
 #include <optional>
 
 #include "core/checks.hpp"
+#include "core/dispatch.hpp"
 #include "core/promotion.hpp"
-#include "vector/backends.hpp"
+#include "vector/gradient_operators.hpp"
+#include "vector/problems.hpp"
 #include "vector/sum_dtypes.hpp"
 #include "warpfuse/vector.hpp"
 
@@ -79,7 +81,7 @@ class CheckedReduction {
       assign_dense_strides(problem.reduced, Reduction::kIndex);
     }
     problem.fold();
-    vector::dispatch(context, problem);
+    dispatch(context, problem);
   }
 
  private:
@@ -134,6 +136,10 @@ CheckedReduction checked_min(const View& x, const PeakOptions& options) {
 
 CheckedReduction checked_max(const View& x, const PeakOptions& options) {
   return {"max", Kind::largest, x, options, /*located=*/false};
+}
+
+CheckedReduction checked_min_loc(const View& x, const PeakOptions& options) {
+  return {"min_loc", Kind::smallest, x, options, /*located=*/true};
 }
 
 CheckedReduction checked_max_loc(const View& x, const PeakOptions& options) {
@@ -196,6 +202,15 @@ Description describe::max(const View& x, const PeakOptions& options) {
 
 void max(const Context& context, const View& x, const View& out, const PeakOptions& options) {
   checked_max(x, options).run(context, out);
+}
+
+Description describe::min_loc(const View& x, const PeakOptions& options) {
+  return checked_min_loc(x, options).description();
+}
+
+void min_loc(const Context& context, const View& x, const View& value, const View& index,
+             const PeakOptions& options) {
+  checked_min_loc(x, options).run(context, value, &index);
 }
 
 Description describe::max_loc(const View& x, const PeakOptions& options) {

@@ -1,8 +1,12 @@
 #include <algorithm>
 
 #include "core/checks.hpp"
+#include "core/dispatch.hpp"
 #include "core/scratch.hpp"
-#include "vector/backends.hpp"
+#include "vector/cpu/index_range.hpp"
+#include "vector/gradient_operators.hpp"
+#include "vector/indices_along.hpp"
+#include "vector/problems.hpp"
 #include "warpfuse/vector.hpp"
 
 namespace warpfuse {
@@ -38,7 +42,7 @@ std::int64_t extreme_index(const Context& context, const View& indices, Reductio
                     .value = {result.as(), DType::i64},
                     .reduced = make_loop(indices.shape, {&indices})};
   problem.fold();
-  vector::dispatch(context, problem);
+  dispatch(context, problem);
   if (!context.device.is_cuda()) return *result.as<std::int64_t>();
   std::int64_t index = 0;
   cuda::read_back(context, &index, result.as(), sizeof index);
@@ -57,6 +61,29 @@ void check_indices(const Context& context, const View& indices, std::int64_t ext
   }
 }
 
+Description describe_gather(const View& x, const View& indices, AxisRange range,
+                            const Shape& result) {
+  if (extent_of(x, range) == 0 && indices.size() > 0) {
+    kChecks.fail<IndexError>("indices is not empty, but x of shape ", x.shape,
+                             " has nothing to take along that axis");
+  }
+  kChecks.countable("the result", result);
+  return {{{"out", x.dtype, result}},
+          workspace_bytes(sizeof(std::int64_t)) + vector::reduction_scratch_limit(indices.size())};
+}
+
+void gather(const Context& context, const View& x, const View& indices, const View& out,
+            const Loop& loop, const Loop& source) {
+  if (indices.size() > 0) check_indices(context, indices, iteration_count(source));
+  dispatch(context, Gather{.element_bytes = itemsize(x.dtype),
+                           .out = out.data,
+                           .x = x.data,
+                           .flip = SignFlip(operand(x), operand(out)),
+                           .indices = operand(indices),
+                           .loop = folded_in_memory_order(loop, /*operands=*/1),
+                           .source = folded(source)});
+}
+
 }  // namespace
 
 Description describe::take(const View& x, const View& indices, const TakeOptions& options) {
@@ -67,17 +94,11 @@ Description describe::take(const View& x, const View& indices, const TakeOptions
   if (const int rank = x.rank() - (range.last - range.first) + indices.rank(); rank > kMaxRank) {
     kChecks.fail("x and indices give a result of ", rank, " dimensions; the limit is ", kMaxRank);
   }
-  if (extent_of(x, range) == 0 && indices.size() > 0) {
-    kChecks.fail<IndexError>("indices is not empty, but x of shape ", x.shape,
-                             " has nothing to take along that axis");
-  }
 
   Shape shape(x.shape.begin(), x.shape.begin() + range.first);
   for (const std::int64_t size : indices.shape) shape.push_back(size);
   for (int axis = range.last; axis < x.rank(); ++axis) shape.push_back(x.shape[axis]);
-  kChecks.countable("the result", shape);
-  return {{{"out", x.dtype, shape}},
-          workspace_bytes(sizeof(std::int64_t)) + vector::reduction_scratch_limit(indices.size())};
+  return describe_gather(x, indices, range, shape);
 }
 
 void take(const Context& context, const View& x, const View& indices, const View& out,
@@ -85,7 +106,6 @@ void take(const Context& context, const View& x, const View& indices, const View
   kChecks.arrays(context, {{"x", &x}, {"indices", &indices}}, describe::take(x, indices, options),
                  {&out});
   const AxisRange range = indexed_axes(x, options);
-  if (indices.size() > 0) check_indices(context, indices, extent_of(x, range));
 
   // The result's axes are x's leading ones, then those of the indices, then x's trailing ones.
   Loop loop = make_loop(out.shape, {&out});
@@ -101,13 +121,24 @@ void take(const Context& context, const View& x, const View& indices, const View
     source.push_back({x.shape[axis], {0, x.strides[axis]}});
   }
 
-  vector::dispatch(context, Gather{.element_bytes = itemsize(x.dtype),
-                                   .out = out.data,
-                                   .x = x.data,
-                                   .flip = SignFlip(operand(x), operand(out)),
-                                   .indices = operand(indices),
-                                   .loop = folded_in_memory_order(loop, /*operands=*/1),
-                                   .source = folded(source)});
+  gather(context, x, indices, out, loop, source);
+}
+
+Description describe::take_along_axis(const View& x, const View& indices, std::int64_t axis) {
+  const int along = vector::check_indices_along(kChecks, {"x", &x}, indices, axis);
+  Shape shape = x.shape;
+  shape[along] = indices.shape[along];
+  return describe_gather(x, indices, {along, along + 1}, shape);
+}
+
+void take_along_axis(const Context& context, const View& x, const View& indices, const View& out,
+                     std::int64_t axis) {
+  kChecks.arrays(context, {{"x", &x}, {"indices", &indices}},
+                 describe::take_along_axis(x, indices, axis), {&out});
+  const int along = kChecks.axis(axis, x.rank());
+  Loop loop = make_loop(out.shape, {&out, &x, &indices});
+  loop[x.rank() - 1 - along].strides[Gather::kX] = 0;
+  gather(context, x, indices, out, loop, {{x.shape[along], {0, x.strides[along]}}});
 }
 
 }  // namespace warpfuse

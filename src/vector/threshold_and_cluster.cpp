@@ -2,10 +2,11 @@
 #include <cmath>
 
 #include "core/checks.hpp"
+#include "core/dispatch.hpp"
 #include "core/promotion.hpp"
 #include "core/scratch.hpp"
-#include "vector/backends.hpp"
 #include "vector/flatten.hpp"
+#include "vector/problems.hpp"
 #include "warpfuse/vector.hpp"
 
 namespace warpfuse {
@@ -85,21 +86,20 @@ void find_peaks(const Context& context, const ClusterSelection& cluster, std::in
                     .kept = kept,
                     .reduced = reduced};
   problem.fold();
-  vector::dispatch(context, problem);
+  dispatch(context, problem);
 }
 
 void select_peaks(const Context& context, ClusterSelection cluster) {
   Selection& s = cluster.selection;
   if (s.segments > 1) {
     s.step = Selection::Step::count;
-    vector::dispatch(context, cluster);
+    dispatch(context, cluster);
     const Operand counts{s.kept_so_far, DType::i64};
     const Dim rows{iteration_count(cluster.series), {s.segments, s.segments}};
-    vector::dispatch(context,
-                     vector::Scan{DType::i64, counts, counts, {rows}, {s.segments, {1, 1}}});
+    dispatch(context, vector::Scan{DType::i64, counts, counts, {rows}, {s.segments, {1, 1}}});
   }
   s.step = Selection::Step::write;
-  vector::dispatch(context, cluster);
+  dispatch(context, cluster);
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "core/message.hpp"
 #include "core/promotion.hpp"
 #include "device_array.hpp"
+#include "vector/gradient_operators.hpp"
 
 namespace warpfuse::testing {
 namespace {
@@ -122,10 +123,43 @@ class VectorRoutes : public OnEachDevice {
            {sums});
   }
 
+  /// One row of indices for all series, or one for each, drawn from [-reach, reach).
+  std::vector<std::int64_t> fill_indices(bool shared, std::int64_t reach) {
+    Shape shape = g.shape();
+    if (shared) shape[1 - static_cast<int>(g.axis)] = 1;
+    Values drawn(element_count(shape));
+    for (Value& index : drawn) index = static_cast<double>(random_() % (2 * reach)) - reach;
+    drawn_indices.emplace(shared ? DType::i32 : DType::i64, shape, GetParam()).set(drawn);
+
+    std::vector<std::int64_t> of_each_element(xs.size());
+    for (std::int64_t one = 0; one < g.series(); ++one) {
+      for (std::int64_t i = 0; i < g.length(); ++i)
+        of_each_element[g.at(one, i)] = std::llround(drawn[shared ? i : g.at(one, i)].real());
+    }
+    return of_each_element;
+  }
+
+  /// Some of the indices are out of range.
+  void check_scatter_add(bool shared, std::int64_t length) {
+    const std::vector<std::int64_t> places = fill_indices(shared, length + 1);
+    Values sums(length * g.series());
+    for (std::int64_t one = 0; one < g.series(); ++one) {
+      for (std::int64_t i = 0; i < g.length(); ++i) {
+        const std::int64_t place = places[g.at(one, i)];
+        if (place < -length || place >= length) continue;
+        sums[g.at(one, (place + length) % length, length)] += xs[g.at(one, i)];
+      }
+    }
+    const ScatterOptions options{length, g.axis};
+    expect(describe::scatter_add(*x, *drawn_indices, options),
+           [&](auto& c, auto& r) { scatter_add(c, *x, *drawn_indices, r[0], options); }, {sums});
+  }
+
   DType dtype{};
   Geometry g{};
   std::optional<Array> x;
   std::optional<Array> y;
+  std::optional<Array> drawn_indices;
   Values xs;
   Values ys;
 
@@ -206,6 +240,56 @@ TEST_P(VectorRoutes, Take) {
     }
     expect(describe::take(*x, indices, {g.axis}),
            [&](auto& c, auto& r) { take(c, *x, indices, r[0], {g.axis}); }, {taken});
+  });
+}
+
+TEST_P(VectorRoutes, TakeAlongAxis) {
+  for_each_case([&] {
+    const std::vector<std::int64_t> places = fill_indices(/*shared=*/false, g.length());
+    Values taken(xs.size());
+    for (std::int64_t one = 0; one < g.series(); ++one) {
+      for (std::int64_t i = 0; i < g.length(); ++i)
+        taken[g.at(one, i)] = xs[g.at(one, (places[g.at(one, i)] + g.length()) % g.length())];
+    }
+    expect(describe::take_along_axis(*x, *drawn_indices, g.axis),
+           [&](auto& c, auto& r) { take_along_axis(c, *x, *drawn_indices, r[0], g.axis); },
+           {taken});
+  });
+}
+
+TEST_P(VectorRoutes, ScatterAdd) {
+  for_each_case([&] {
+    if (kind_of(dtype) == Kind::integer) return;
+    // Into 2 places, segments are long enough for groups of groups.
+    check_scatter_add(/*shared=*/itemsize(dtype) != 8, 2);
+    check_scatter_add(/*shared=*/itemsize(dtype) == 8, g.length());
+  });
+  with_case(DType::f32, {1001, 1, 1}, [&] { check_scatter_add(/*shared=*/false, 7); });
+  with_case(DType::f32, {3, 0, 1}, [&] { check_scatter_add(/*shared=*/false, 7); });
+}
+
+TEST_P(VectorRoutes, ReverseScans) {
+  for_each_case([&] {
+    Values sums = xs;
+    for (std::int64_t one = 0; one < g.series(); ++one) {
+      for (std::int64_t i = g.length() - 1; i > 0; --i)
+        sums[g.at(one, i - 1)] += sums[g.at(one, i)];
+    }
+    expect(describe::reverse_cumsum(*x, {g.axis}),
+           [&](auto& c, auto& r) { reverse_cumsum(c, *x, r[0], {g.axis}); }, {sums});
+  });
+}
+
+TEST_P(VectorRoutes, Sign) {
+  for_each_case([&] {
+    // On the axes of the complex plane, signs are exact.
+    Values signs;
+    for (Value& value : xs) {
+      if (value.imag() != 0) value.real(0);
+      signs.push_back(value == 0.0 ? value : value / std::abs(value));
+    }
+    x->set(xs);
+    expect(describe::sign(*x), [&](auto& c, auto& r) { sign(c, *x, r[0]); }, {signs});
   });
 }
 

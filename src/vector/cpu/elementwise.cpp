@@ -1,9 +1,10 @@
 #include <algorithm>
 
+#include "core/dispatch.hpp"
 #include "cpu/parallel.hpp"
 #include "cpu/runs.hpp"
-#include "vector/backends.hpp"
 #include "vector/cpu/folders.hpp"
+#include "vector/problems.hpp"
 
 namespace warpfuse::cpu {
 namespace {
@@ -25,6 +26,8 @@ class Mapper {
       case Elementwise::Kind::copy:
       case Elementwise::Kind::product:
         return write_terms();
+      case Elementwise::Kind::sign:
+        return write_signs();
       case Elementwise::Kind::squared_norm:
         return write_norms();
       case Elementwise::Kind::multiply_add:
@@ -47,6 +50,14 @@ class Mapper {
     TermBlocks<T> terms(problem_.x, strides_[kX], problem_.y, strides_[kY]);
     produce<T>([&](const Offsets& at, std::int64_t count, T* out) {
       kernels_.add(nullptr, terms.read(at[kX], at[kY], count), count, out);
+    });
+  }
+
+  void write_signs() const {
+    Block<T> x(problem_.x, strides_[kX]);
+    produce<T>([&](const Offsets& at, std::int64_t count, T* out) {
+      const T* values = x.read(at[kX], count);
+      std::transform(values, values + count, out, [](T value) { return sign_of(value); });
     });
   }
 
@@ -81,6 +92,7 @@ class Mapper {
 
 }  // namespace
 
+template <>
 void solve(const Context& /*context*/, const Elementwise& problem) {
   const Runs runs(with_long_runs(problem.loop));
   visit_computed(problem.compute, [&]<class T>(Tag<T>) {

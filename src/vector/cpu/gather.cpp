@@ -2,11 +2,13 @@
 #include <atomic>
 #include <cstring>
 
+#include "core/dispatch.hpp"
 #include "core/element_access.hpp"
 #include "cpu/block.hpp"
 #include "cpu/parallel.hpp"
 #include "cpu/runs.hpp"
-#include "vector/backends.hpp"
+#include "vector/cpu/index_range.hpp"
+#include "vector/problems.hpp"
 
 namespace warpfuse::cpu {
 namespace {
@@ -69,6 +71,7 @@ class Gatherer {
 
 }  // namespace
 
+template <>
 void solve(const Context& /*context*/, const Gather& problem) {
   visit_bits(problem.element_bytes, [&]<class Bits>(Tag<Bits>) {
     if (problem.indices.dtype == DType::i32) return Gatherer<Bits, std::int32_t>(problem).run();

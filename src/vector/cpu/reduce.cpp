@@ -6,11 +6,12 @@
 #include <algorithm>
 #include <array>
 
+#include "core/dispatch.hpp"
 #include "core/scratch.hpp"
 #include "cpu/parallel.hpp"
 #include "cpu/runs.hpp"
-#include "vector/backends.hpp"
 #include "vector/cpu/folders.hpp"
+#include "vector/problems.hpp"
 #include "vector/reducers.hpp"
 
 namespace warpfuse::cpu {
@@ -118,6 +119,7 @@ class Engine {
 
 }  // namespace
 
+template <>
 void solve(const Context& context, const Reduction& problem) {
   if (problem.sums()) {
     visit_summed(problem.compute, [&]<class T>(Tag<T>) {

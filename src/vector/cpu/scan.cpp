@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <array>
 
+#include "core/dispatch.hpp"
 #include "cpu/block.hpp"
 #include "cpu/parallel.hpp"
 #include "cpu/runs.hpp"
-#include "vector/backends.hpp"
 #include "vector/cpu/kernels.hpp"
+#include "vector/problems.hpp"
 #include "warpfuse/runtime.hpp"
 
 namespace warpfuse::cpu {
@@ -128,6 +129,7 @@ class Scanner {
 
 }  // namespace
 
+template <>
 void solve(const Context& /*context*/, const Scan& problem) {
   visit_summed(problem.compute, [&]<class T>(Tag<T>) { Scanner<T>(problem).run(); });
 }

@@ -1,8 +1,9 @@
 #include <algorithm>
 
+#include "core/dispatch.hpp"
 #include "core/indexer.hpp"
 #include "cpu/parallel.hpp"
-#include "vector/backends.hpp"
+#include "vector/problems.hpp"
 #include "vector/selection.hpp"
 
 namespace warpfuse::cpu {
@@ -27,6 +28,7 @@ void select_segment(const Selection& s, std::int64_t series, const Offsets& offs
 
 }  // namespace
 
+template <>
 void solve(const Context& /*context*/, const vector::ClusterSelection& problem) {
   const Selection& s = problem.selection;
   const Indexer<> series(problem.series);

@@ -1,8 +1,9 @@
 // A thread reads its batch of every input, and only then writes. So a result may
 // replace an input.
+#include "core/dispatch.hpp"
 #include "cuda/thread_batches.cuh"
-#include "vector/backends.hpp"
 #include "vector/cuda/batches.cuh"
+#include "vector/problems.hpp"
 
 namespace warpfuse::cuda {
 namespace {
@@ -29,7 +30,10 @@ __device__ __forceinline__ void map_batch(const Cursors& cursor, T constant) {
     for (int i = 0; i < kSize; ++i) norms[i] = squared_magnitude(x[i]);
     Access::Part::write(cursor(Elementwise::kOut), norms);
   } else {
-    if constexpr (kOperation != Operation::copy) {
+    if constexpr (kOperation == Operation::sign) {
+#pragma unroll
+      for (int i = 0; i < kSize; ++i) x[i] = sign_of(x[i]);
+    } else if constexpr (kOperation != Operation::copy) {
       T y[kSize];
       Access::read(cursor(Elementwise::kY), y, T{});
       if constexpr (kOperation == Operation::product) {
@@ -85,11 +89,14 @@ void map(const Context& context, const Elementwise& problem) {
 
 }  // namespace
 
+template <>
 void solve(const Context& context, const Elementwise& problem) {
   visit_computed(problem.compute, [&]<class T>(Tag<T>) {
     switch (problem.kind) {
       case Operation::copy:
         return launch_map<T, Operation::copy, Strided>(context, problem);
+      case Operation::sign:
+        return launch_map<T, Operation::sign, Strided>(context, problem);
       case Operation::squared_norm:
         return map<T, Operation::squared_norm>(context, problem);
       case Operation::product:

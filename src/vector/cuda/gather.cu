@@ -1,8 +1,9 @@
 // A thread loads a few indices, then all the elements that they name, then stores them.
+#include "core/dispatch.hpp"
 #include "core/element_access.hpp"
 #include "cuda/thread_batches.cuh"
-#include "vector/backends.hpp"
 #include "vector/cuda/plan.hpp"
+#include "vector/problems.hpp"
 
 namespace warpfuse::cuda {
 namespace {
@@ -56,6 +57,7 @@ __global__ void gather_elements(const __grid_constant__ GatherParams p) {
 
 }  // namespace
 
+template <>
 void solve(const Context& context, const Gather& given) {
   const Gather problem = widened(given);
   const GatherParams params{problem.out,

@@ -1,7 +1,8 @@
 // The reduction kernels are spread over several files so that they compile side by side.
 #pragma once
 
-#include "vector/backends.hpp"
+#include "core/dispatch.hpp"
+#include "vector/problems.hpp"
 
 namespace warpfuse::cuda {
 

@@ -1,10 +1,15 @@
+#include "core/dispatch.hpp"
 #include "core/scratch.hpp"
 #include "cuda/clear.cuh"
-#include "vector/backends.hpp"
 #include "vector/cuda/scan.cuh"
 #include "vector/cuda/scan_short_rows.cuh"
+#include "vector/problems.hpp"
 
 namespace warpfuse::cuda {
+
+template <>
+void solve(const Context& context, const Scan& problem);
+
 namespace {
 
 using vector::Reduction;
@@ -39,6 +44,7 @@ void prepare_carries(const Context& context, const Scan& problem, const ScanPlan
 
 }  // namespace
 
+template <>
 void solve(const Context& context, const Scan& problem) {
   const Launcher launch(context);
   const ScanPlan plan = plan_scan(problem, launch.traits());

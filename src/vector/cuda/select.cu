@@ -1,9 +1,10 @@
 // A warp takes one segment of a series, a window to each lane. A ballot then tells every lane how
 // many kept windows precede its own.
+#include "core/dispatch.hpp"
 #include "core/indexer.hpp"
 #include "cuda/launch.cuh"
 #include "cuda/warp.cuh"
-#include "vector/backends.hpp"
+#include "vector/problems.hpp"
 #include "vector/selection.hpp"
 
 namespace warpfuse::cuda {
@@ -45,6 +46,7 @@ __global__ void select_segments(const __grid_constant__ SelectParams p) {
 
 }  // namespace
 
+template <>
 void solve(const Context& context, const vector::ClusterSelection& problem) {
   const Selection& s = problem.selection;
   const SelectParams params{s, iteration_count(problem.series), Divisor(s.segments),

@@ -4,6 +4,7 @@
 
 namespace warpfuse::cuda {
 
+template <>
 void solve(const Context& context, const Reduction& problem) {
   using Kind = Reduction::Kind;
   if (!problem.sums()) return reduce_peaks(context, problem);
