@@ -18,19 +18,19 @@ class Operator:
 
     The C++ side supplies the schema, the checks, the result dtypes and the scratch. `shapes` takes
     each input's shape (None if absent), then each option, and lists the results' shapes; unlike the
-    C++ side, it works on symbolic sizes. `results` names them for the gradient, to which an updated
-    input is a result too. Without `batching`, `vmap` raises; without `gradient`, differentiation
-    does. `checks_values` marks an operator that can find fault with its data, not just with shapes.
+    C++ side, it works on symbolic sizes. `results` names all that there can be. To the rules, an
+    updated input is a result too. Without `batching`, `vmap` raises; without `gradient`,
+    differentiation does. `checks_values` marks an operator that can find fault with its data.
     """
 
     def __init__(
         self,
         name: str,
         shapes: Callable[..., list[Shape]],
-        *,
-        results: tuple[str, ...] = ("out",),
         batching: BatchingRule | None = None,
         gradient: Gradient | None = None,
+        *,
+        results: tuple[str, ...] = ("out",),
         autocast: AutocastRule | None = None,
         checks_values: bool = False,
     ) -> None:

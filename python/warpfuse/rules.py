@@ -68,10 +68,10 @@ class Batch:
             shape = (*[1] * (rank - len(self.shape(name))), *self.shape(name))
             if name in self.batched:
                 aligned[name] = array.reshape((self.size, *shape))
+            elif name in whole:
+                aligned[name] = self.views.broadcast_to(array, (self.size, *shape))
             else:
-                aligned[name] = self.views.broadcast_to(
-                    array, (self.size if name in whole else 1, *shape)
-                )
+                aligned[name] = array.reshape((1, *shape))
         return aligned
 
     def axis(self, axis: int) -> int:

@@ -66,7 +66,12 @@ _SOFTMAX = Operator(
     gradient=Gradient(_gradient, saves=dict.fromkeys(("x", *_BIASES), ("out", "mask"))),
     autocast=_autocast,
 )
-_SOFTMAX_BACKWARD = Operator("softmax_backward", _backward_shapes, batching=_batch_backward)
+_SOFTMAX_BACKWARD = Operator(
+    "softmax_backward",
+    _backward_shapes,
+    batching=_batch_backward,
+    results=("grad_x", "grad_bias", "grad_second_bias"),
+)
 
 
 def _padded_to_a_pair(operator: str, argument: str, items: Sequence[Any]) -> tuple[Any, ...]:

@@ -4,41 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from warpfuse import shapes
-from warpfuse.arrays import SIXTEEN_BIT, Array, Shape, dtype_name
+from warpfuse.arrays import SIXTEEN_BIT, Array, dtype_name
 from warpfuse.declaration import Operator
 from warpfuse.rules import Autocast, Gradient
 from warpfuse.shapes import Axes
-from warpfuse.vector_rules import batching, sum_gradients
-
-
-def _sum_shapes(*arguments: Any) -> list[Shape]:
-    *operands, axes, _, keepdims = arguments
-    return [shapes.reduced(shapes.broadcast(*operands), axes, keepdims)]
-
-
-def _peak_shapes(x: Shape, axes: Axes, keepdims: bool) -> list[Shape]:
-    return [shapes.reduced(x, axes, keepdims)]
-
-
-def _located_peak_shapes(*arguments: Any) -> list[Shape]:
-    return 2 * _peak_shapes(*arguments)
-
-
-def _cumsum_shapes(x: Shape, axis: int | None, _: str | None) -> list[Shape]:
-    before, length, after = shapes.around(x, axis)
-    return [[*before, length, *after]]
-
-
-def _take_shapes(x: Shape, indices: Shape, axis: int | None) -> list[Shape]:
-    before, _, after = shapes.around(x, axis)
-    return [[*before, *indices, *after]]
-
-
-def _cluster_shapes(x: Shape, _: float, window: int, axis: int | None) -> list[Shape]:
-    before, length, after = shapes.around(x, axis)
-    slots = [*before, (length + window - 1) // window, *after]
-    return [slots, slots, [*before, *after]]
+from warpfuse.vector_rules import batching, result_shapes, selection_gradients, sum_gradients
 
 
 def _autocast_sum(call: Autocast) -> None:
@@ -49,40 +19,66 @@ def _autocast_sum(call: Autocast) -> None:
 
 
 def _declare_sum(name: str, gradient: Gradient) -> Operator:
+    return Operator(name, result_shapes.total, batching.reduction, gradient, autocast=_autocast_sum)
+
+
+def _declare_located_peak(name: str, gradient: Gradient) -> Operator:
     return Operator(
-        name, _sum_shapes, batching=batching.reduction, gradient=gradient, autocast=_autocast_sum
+        name, result_shapes.located_peak, batching.reduction, gradient, results=("value", "index")
     )
+
+
+def _declare_elementwise(name: str, gradient: Gradient | None) -> Operator:
+    return Operator(name, result_shapes.elementwise, batching.elementwise, gradient)
 
 
 _SUM = _declare_sum("sum", sum_gradients.SUM)
 _DOT = _declare_sum("dot", sum_gradients.DOT)
 _INNER = _declare_sum("inner", sum_gradients.INNER)
 _WEIGHTED_INNER = _declare_sum("weighted_inner", sum_gradients.WEIGHTED_INNER)
-_MIN = Operator("min", _peak_shapes)
-_MAX = Operator("max", _peak_shapes)
-_MAX_LOC = Operator("max_loc", _located_peak_shapes)
-_ABS_MAX_LOC = Operator("abs_max_loc", _located_peak_shapes)
-_CUMSUM = Operator("cumsum", _cumsum_shapes)
-_SQUARED_NORM = Operator(
-    "squared_norm",
-    lambda x: [x],
-    batching=batching.elementwise,
-    gradient=sum_gradients.SQUARED_NORM,
+_MIN = Operator("min", result_shapes.peak, batching.reduction, selection_gradients.MIN)
+_MAX = Operator("max", result_shapes.peak, batching.reduction, selection_gradients.MAX)
+_MAX_LOC = _declare_located_peak("max_loc", selection_gradients.LOCATED_PEAK)
+_ABS_MAX_LOC = _declare_located_peak("abs_max_loc", selection_gradients.ABS_MAX_LOC)
+_CUMSUM = Operator(
+    "cumsum", result_shapes.scan, batching.along_axis, sum_gradients.CUMSUM, autocast=_autocast_sum
 )
-_CORRELATE = Operator(
-    "correlate",
-    lambda x, y: [shapes.broadcast(x, y)],
-    batching=batching.elementwise,
-    gradient=sum_gradients.CORRELATE,
-)
+_SQUARED_NORM = _declare_elementwise("squared_norm", sum_gradients.SQUARED_NORM)
+_CORRELATE = _declare_elementwise("correlate", sum_gradients.CORRELATE)
 _MULTIPLY_AND_ADD = Operator(
     "multiply_and_add",
     lambda *_: [],
-    batching=lambda batch: batch.run(batch.aligned("x")),
-    gradient=sum_gradients.MULTIPLY_AND_ADD,
+    lambda batch: batch.run(batch.aligned("x")),
+    sum_gradients.MULTIPLY_AND_ADD,
 )
-_TAKE = Operator("take", _take_shapes, checks_values=True)
-_THRESHOLD_AND_CLUSTER = Operator("threshold_and_cluster", _cluster_shapes)
+_TAKE = Operator(
+    "take", result_shapes.take, batching.take, selection_gradients.TAKE, checks_values=True
+)
+_THRESHOLD_AND_CLUSTER = Operator(
+    "threshold_and_cluster",
+    result_shapes.clusters,
+    batching.along_axis,
+    selection_gradients.THRESHOLD_AND_CLUSTER,
+    results=("values", "indices", "count"),
+)
+
+# Only the rules run these.
+_declare_located_peak("min_loc", selection_gradients.LOCATED_PEAK)
+_declare_elementwise("sign", gradient=None)
+Operator("reverse_cumsum", result_shapes.scan, batching.along_axis, sum_gradients.REVERSE_CUMSUM)
+Operator(
+    "take_along_axis",
+    result_shapes.take_along_axis,
+    batching.indexed_along_axis,
+    selection_gradients.TAKE_ALONG_AXIS,
+    checks_values=True,
+)
+Operator(
+    "scatter_add",
+    result_shapes.scatter_add,
+    batching.indexed_along_axis,
+    selection_gradients.SCATTER_ADD,
+)
 
 
 def sum(

@@ -47,11 +47,11 @@ def recorded(op: Operator, compute: Compute, inputs: Arrays, options: Options) -
 def _forward(ctx: Any, call: tuple[Operator, Compute, Options], *inputs: Array) -> Any:
     op, compute, options = call
     result = compute(op, inputs, options)
-    results = tuple(result) if op.returns_tuple else (result,)
+    results = result if op.returns_tuple else (result,)
     ctx.record, saved = transforms.record(op, inputs, options, results, ctx.needs_input_grad[1:])
     ctx.save_for_backward(*saved)
     ctx.set_materialize_grads(False)
-    return results if op.returns_tuple else result
+    return result
 
 
 def _backward(ctx: Any, *grads: Array) -> Arrays:

@@ -29,9 +29,17 @@ def _split(op: Operator, arguments: tuple[Any, ...]) -> tuple[Arrays, Options, A
 
 
 def _as_returned(op: Operator, results: Arrays) -> Any:
-    if op.more_results:
-        return list(results)
-    return results if op.returns_tuple else results[0]
+    """A schema has a fixed number of results, so an empty tensor stands for one not asked for."""
+    if not op.returns_tuple:
+        return results[0]
+    return *results, *(results[0].new_empty(0) for _ in op.result_names[len(results) :])
+
+
+def without_stand_ins(op: Operator, result: Any, inputs: Arrays, options: Options) -> Any:
+    if not op.more_results:
+        return result
+    shapes = [None if tensor is None else tensor.shape for tensor in inputs]
+    return result[: len(op.shapes(*shapes, *options))]
 
 
 def run(op: Operator, *arguments: Any) -> Any:
@@ -39,7 +47,7 @@ def run(op: Operator, *arguments: Any) -> Any:
     result = torch_eager.call(op, inputs, options, out)
     if out is not None or op.updated:
         return None
-    return list(result) if op.more_results else result
+    return _as_returned(op, result) if op.more_results else result
 
 
 def _result_dtypes(
@@ -102,8 +110,7 @@ def differentiate(op: Operator, overload: Overload, keys: DispatchKeySet, *argum
             return _below_autograd(overload, keys, (*inputs, *options))
 
     with enable_single_level_autograd_function():
-        result = torch_autograd.recorded(op, compute, inputs, options)
-    return list(result) if op.more_results else result
+        return torch_autograd.recorded(op, compute, inputs, options)
 
 
 def differentiate_write(
@@ -147,10 +154,12 @@ def batch(op: Operator, overload: Overload, _info: Any, axes: Any, *arguments: A
     _result_dtypes(op, inputs, examples, options)
 
     def run_once(inputs: Arrays, options: Options) -> Arrays:
-        result = overload(*inputs, *options)
+        result = without_stand_ins(op, overload(*inputs, *options), inputs, options)
         return tuple(result) if op.returns_tuple else (result,)
 
-    return _as_returned(op, transforms.run_batched(op, run_once, inputs, axes, options, VIEWS)), 0
+    results = transforms.run_batched(op, run_once, inputs, axes, options, VIEWS)
+    result_axes = tuple(0 if i < len(results) else None for i in range(len(op.result_names)))
+    return _as_returned(op, results), result_axes if op.returns_tuple else 0
 
 
 def autocast(op: Operator, overload: Overload, device: str, *arguments: Any) -> Any:

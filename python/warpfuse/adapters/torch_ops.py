@@ -40,8 +40,7 @@ def call(op: Operator, inputs: Arrays, options: Options, out: Array) -> Any:
     op.check_arrays(inputs, out, torch.Tensor, "PyTorch")
     arguments = [*inputs, *(_to_schema(value, op.options[i][1]) for i, value in enumerate(options))]
     if out is None and not op.updated:
-        result = _overload(op.name)(*arguments)
-        return tuple(result) if op.more_results else result
+        return kernels.without_stand_ins(op, _overload(op.name)(*arguments), inputs, options)
 
     name = op.name if out is None else f"{op.name}_out"
     arguments += [] if out is None else [out]
@@ -109,7 +108,7 @@ def _register(op: Operator) -> None:
     if op.updated:
         _define_writer(op, op.name, parameters)
         return
-    returned = "Tensor[]" if op.more_results else f"({', '.join(['Tensor'] * op.result_count)})"
+    returned = f"({', '.join(['Tensor'] * len(op.result_names))})"
     overload = _define(
         op.name, parameters, returned, partial(kernels.run, op), partial(kernels.describe, op)
     )

@@ -1,1 +1,1 @@
-"""The batching and gradient rules that vector.py's declarations name."""
+"""The shape, batching and gradient rules that vector.py's declarations name."""

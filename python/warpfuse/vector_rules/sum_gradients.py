@@ -94,6 +94,16 @@ def _multiply_and_add(call: Backward) -> dict[str, Array]:
     return found
 
 
+def _scanning_with(operator: str) -> Gradient:
+    def rule(call: Backward) -> dict[str, Array]:
+        (grad,) = call.grads
+        dtype = _able_to_hold(call.dtypes["x"], grad)
+        sums = run(operator, grad, axis=call.options["axis"], dtype=dtype)
+        return {"x": sums.reshape(call.shapes["x"])}
+
+    return Gradient(rule, saves={"x": ()})
+
+
 _EACH_OTHER = {"x": ("y",), "y": ("x",)}
 
 SUM = Gradient(lambda call: {"x": _spread_grad(call)}, saves={"x": ()})
@@ -102,6 +112,8 @@ INNER = Gradient(lambda call: _conjugated_product(call, _spread_grad(call)), sav
 WEIGHTED_INNER = Gradient(
     INNER.rule, saves={"x": ("y", "w"), "y": ("x", "w"), "w": ("x", "y", "w")}
 )
+CUMSUM = _scanning_with("reverse_cumsum")
+REVERSE_CUMSUM = _scanning_with("cumsum")
 CORRELATE = Gradient(lambda call: _conjugated_product(call, call.grads[0]), saves=_EACH_OTHER)
 SQUARED_NORM = Gradient(_squared_norm, saves={"x": ("x",)})
 MULTIPLY_AND_ADD = Gradient(_multiply_and_add, saves={"x": (), "y": ("factor",), "factor": ("y",)})

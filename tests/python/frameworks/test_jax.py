@@ -1,51 +1,28 @@
 """The operators as XLA custom calls, eagerly and under `jit`."""
 
 import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
 import warpfuse as wf
+from frameworks.catalogue import assert_close, differentiable, numbers, typical_examples
+from frameworks.drivers import load_driver, on_jax, pullback
 from support.dtypes import BF16, C64, C128, F32, I32
-from support.requirements import gpu_is_missing, import_for_gpu
 from vector.cases import OPERATORS, as_tuple, typical_case
 
-# JAX would otherwise claim most of a GPU that other tests share.
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 jax = pytest.importorskip("jax")
-
-
-class JaxBackend:
-    def __init__(self, device):
-        self.device = device
-
-    def array(self, values, dtype=None):
-        return jax.device_put(np.asarray(values, dtype), self.device)
-
-    def owns(self, array):
-        return isinstance(array, jax.Array) and array.devices() == {self.device}
-
-    def read(self, array):
-        return np.asarray(array)
 
 
 @pytest.fixture(params=["cpu", "cuda"])
 def backend(request):
-    if request.param == "cuda":
-        import_for_gpu("jax")
-        if jax.default_backend() != "gpu":
-            gpu_is_missing("this JAX cannot use CUDA")
-    return JaxBackend(jax.devices(request.param)[0])
+    """Unlike `driver`, with JAX's default 32-bit types."""
+    return load_driver(f"jax-{request.param}")
 
 
-@pytest.fixture
-def _x64():
-    jax.config.update("jax_enable_x64", True)
-    yield
-    jax.config.update("jax_enable_x64", False)
-
-
-@pytest.mark.usefixtures("_x64")
+@on_jax
 @pytest.mark.parametrize(
     ("shape", "dtype", "axis"),
     [
@@ -57,10 +34,10 @@ def _x64():
     ],
 )
 @pytest.mark.parametrize("name", OPERATORS)
-def test_every_operator_under_jit(backend, rng, name, shape, dtype, axis):
+def test_every_operator_under_jit(driver, rng, name, shape, dtype, axis):
     case = typical_case(name, rng, shape, dtype, axis)
     jitted = jax.jit(lambda *arrays: getattr(wf, name)(*arrays, **case.options))
-    case.verify(backend, as_tuple(jitted(*map(backend.array, case.operands))))
+    case.verify(driver, as_tuple(jitted(*map(driver.array, case.operands))))
 
 
 def test_results_are_32_bit_without_x64(backend):
@@ -106,3 +83,80 @@ def test_a_bad_index_is_an_index_error(backend, monkeypatch):
     monkeypatch.setenv("WARPFUSE_CHECK", "1")
     with pytest.raises(IndexError, match="take: indices holds 2"):
         wf.take(backend.array([1, 2], F32), backend.array([2], I32))
+
+
+@typical_examples
+def test_eager_gradients_without_x64(backend, example, rng):
+    dtype = F32 if example.name == "softmax" else C64
+    operands = example.operands(rng, dtype)
+    arrays = [backend.array(x) for x in operands]
+    result = example.run(*arrays)[0]
+    cotangent = numbers(*result.shape)(rng, result.dtype)
+    gradients = pullback(backend, example.run, differentiable(operands))
+    found = gradients(backend.array(cotangent.conj()), *arrays)
+    for gradient, expected in zip(
+        found, example.expected_gradients(operands, cotangent), strict=True
+    ):
+        assert_close(backend.read(gradient), expected.conj())
+
+
+def softmax_operands(backend, rng, *shape):
+    x, bias = numbers(*shape)(rng, F32), numbers(shape[-1])(rng, F32)
+    return [backend.array(each) for each in (x, np.arange(shape[-1]) != 1, bias)]
+
+
+def biased_softmax(x, mask, bias):
+    return wf.softmax(x, mask=mask, bias=bias, scale=0.3)
+
+
+def plain_softmax(x, mask, bias):
+    return jax.nn.softmax(0.3 * x + bias, where=mask)
+
+
+def test_softmax_saves_only_its_output_and_mask(backend, rng):
+    x, mask, bias = softmax_operands(backend, rng, 3, 5)
+    y, backward = jax.vjp(lambda x, bias: biased_softmax(x, mask, bias), x, bias)
+    saved = sorted(jax.tree.leaves(backward), key=np.ndim)
+    assert [each.tolist() for each in saved] == [mask.tolist(), y.tolist()]
+
+
+def test_a_batched_gradient_is_two_custom_calls_and_nothing_else(backend, rng):
+    """So there is no loop over the batch, no callback, and no bias gradient for each example."""
+    x, mask, bias = softmax_operands(backend, rng, 4, 3, 5)
+    batched = jax.vmap(lambda *a: (biased_softmax(*a),), (0, None, None))
+    text = jax.jit(pullback(backend, batched, (0, 2))).lower(x, x, mask, bias).as_text()
+    assert text.count("custom_call") == text.count("custom_call @warpfuse") == 2
+    assert "while" not in text
+    assert "reduce" not in text
+
+
+@pytest.mark.parametrize("policy", [None, jax.checkpoint_policies.everything_saveable])
+def test_gradients_through_scan_cond_and_checkpoint(backend, rng, policy):
+    x, mask, bias = softmax_operands(backend, rng, 3, 5)
+
+    def gradients(softmax):
+        def loss(x, bias):
+            def step(x, i):
+                return jax.lax.cond(i != 1, softmax, lambda x, *_: 3 * x, 4 * x, mask, bias), None
+
+            stepped, _ = jax.lax.scan(jax.checkpoint(step, policy=policy), x, np.arange(3))
+            return stepped[:, 0].sum()
+
+        return jax.jit(jax.grad(loss, (0, 1)))(x, bias)
+
+    for pair in zip(gradients(biased_softmax), gradients(plain_softmax), strict=True):
+        assert_close(*map(backend.read, pair))
+
+
+def test_a_replicated_operands_gradient_is_summed_over_cpu_devices():
+    script = """
+import jax, jax.numpy as jnp, warpfuse as wf
+from jax.sharding import Mesh, PartitionSpec as P
+dots = jax.shard_map(wf.dot, mesh=Mesh(jax.devices(), "rows"), in_specs=(P("rows"), P()),
+                     out_specs=P("rows"))
+x = jnp.arange(8.0).reshape(4, 2)
+print(*jax.jit(jax.grad(lambda y: dots(x, y).sum()))(jnp.ones(2)))
+"""
+    two_devices = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True, env=two_devices)
+    assert printed.split() == ["12.0", "16.0"]

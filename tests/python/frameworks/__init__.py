@@ -1,0 +1,1 @@
+"""Tests of what PyTorch and JAX do with the operators: differentiate, batch, trace, compile."""

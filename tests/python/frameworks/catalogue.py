@@ -1,0 +1,188 @@
+"""Small calls of every operator, each written once for the library and for its oracle."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import warpfuse as wf
+from softmax import oracle as softmax_oracle
+from support.dtypes import C128, COMPLEXES, F64, I32, INEXACT, limits, real_dtype, widen
+from vector import oracle as vector_oracle
+from vector.cases import as_tuple
+
+
+def _softmax(x, bias=(), **options):
+    with np.errstate(invalid="ignore"):
+        return softmax_oracle.softmax(x, biases=as_tuple(bias), **options)
+
+
+ORACLE = SimpleNamespace(**vars(vector_oracle), softmax=_softmax)
+
+
+def numbers(*shape, real=False):
+    """Exact in every dtype, and so far from 0 and each other that a small step moves no peak."""
+
+    def draw(rng, dtype):
+        size = math.prod(shape)
+        values = (rng.permutation(size) + 16) / 32 * rng.choice([-1, 1], size)
+        if dtype in COMPLEXES and not real:
+            return (values + 0.5j * values * rng.choice([-1, 1], size)).astype(dtype).reshape(shape)
+        return values.astype(real_dtype(dtype)).reshape(shape)
+
+    return draw
+
+
+def indices(length, *shape):
+    return lambda rng, _: rng.integers(-length, length, shape, I32)
+
+
+def mask(*shape):
+    """Its first row keeps nothing."""
+
+    def draw(rng, _):
+        kept = rng.random(shape) < 0.7
+        kept[0] = False
+        return kept
+
+    return draw
+
+
+@dataclass(frozen=True)
+class Example:
+    name: str
+    call: Callable
+    """Takes `wf` or ORACLE, and then the operands."""
+    draws: tuple
+
+    def __str__(self):
+        return self.name
+
+    @property
+    def widest_dtype(self):
+        return F64 if self.name.startswith("softmax") else C128
+
+    def operands(self, rng, dtype=None):
+        return [draw(rng, self.widest_dtype if dtype is None else dtype) for draw in self.draws]
+
+    def run(self, *arrays):
+        return as_tuple(self.call(wf, *arrays))
+
+    def expected(self, *operands):
+        return tuple(map(np.asarray, as_tuple(self.call(ORACLE, *operands))))
+
+    def expected_gradients(self, operands, cotangent):
+        """Of Re Σ conj(cotangent)·first result, by central differences: ∂/∂re + i·∂/∂im."""
+        point = [widen(x).copy() if x.dtype in INEXACT else x for x in operands]
+
+        def slope(x, place, step):
+            middle, losses = x[place], []
+            for x[place] in (middle + step, middle - step):
+                losses.append(np.vdot(widen(cotangent), self.expected(*point)[0]).real)
+            x[place] = middle
+            return (losses[0] - losses[1]) / (2 * abs(step))
+
+        gradients = []
+        for x in (point[i] for i in differentiable(operands)):
+            gradients.append(np.zeros_like(x))
+            for place in np.ndindex(x.shape):
+                for unit in (1, 1j) if x.dtype in COMPLEXES else (1,):
+                    gradients[-1][place] += unit * slope(x, place, unit * 1e-5)
+        return gradients
+
+
+def differentiable(operands):
+    return tuple(i for i, x in enumerate(operands) if x.dtype in INEXACT)
+
+
+def _example(name, call, *draws):
+    return Example(name, call, draws)
+
+
+def _plain(name, *draws, **options):
+    """The operator is the first word of the name."""
+    operator = name.split("-")[0]
+    return Example(name, lambda lib, *arrays: getattr(lib, operator)(*arrays, **options), draws)
+
+
+_MATRIX, _ROW, _COLUMN, _CUBE = numbers(3, 5), numbers(5), numbers(3, 1), numbers(2, 3, 4)
+
+# One for each operator.
+TYPICAL = (
+    _plain("sum", _MATRIX),
+    _plain("dot", _MATRIX, _ROW),
+    _plain("inner", _MATRIX, _MATRIX),
+    _plain("weighted_inner", _MATRIX, _ROW, numbers(5, real=True)),
+    _plain("min", _MATRIX),
+    _plain("max", _MATRIX, axis=0),
+    _plain("max_loc", _MATRIX),
+    _plain("abs_max_loc", _MATRIX),
+    _plain("cumsum", _MATRIX),
+    _plain("squared_norm", _MATRIX),
+    _plain("correlate", _ROW, _MATRIX),
+    _example(
+        "multiply_and_add",
+        lambda lib, x, y, factor: lib.multiply_and_add(x * 1, y, factor),
+        *(_MATRIX, _ROW, _COLUMN),
+    ),
+    _plain("take", _MATRIX, indices(5, 2, 4)),
+    _plain("threshold_and_cluster", numbers(2, 11), threshold=0.7, window=2),
+    _example(
+        "softmax",
+        lambda lib, x, kept, bias: lib.softmax(x, mask=kept, bias=bias, scale=0.3),
+        *(numbers(3, 2, 5), mask(3, 1, 5), numbers(2, 5)),
+    ),
+)
+
+UNUSUAL = (
+    _plain("sum-two-axes", _CUBE, axis=(2, 0), keepdims=True),
+    _plain("sum-0d", numbers()),
+    _plain("dot-outer", _COLUMN, _ROW, axis=0),
+    _plain("inner-real-x", numbers(3, 5, real=True), _COLUMN, axis=None),
+    _plain("weighted_inner-full", _MATRIX, _MATRIX, _MATRIX),
+    _plain("weighted_inner-wide-w", _ROW, numbers(), numbers(2, 3, 1), axis=1),
+    _plain("weighted_inner-one-w", _MATRIX, numbers(5, real=True), numbers()),
+    _plain("min-all", _CUBE, axis=None),
+    _plain("max-0d", numbers()),
+    _plain("max_loc-apart", _CUBE, axis=(2, 0), keepdims=True),
+    _plain("abs_max_loc-apart", _CUBE, axis=(0, 2)),
+    _plain("abs_max_loc-middle", _CUBE, axis=1, keepdims=True),
+    _plain("cumsum-flat", _CUBE, axis=None),
+    _plain("cumsum-first", _CUBE, axis=0),
+    _plain("cumsum-0d", numbers()),
+    _plain("correlate-real-y", _COLUMN, numbers(5, real=True)),
+    _example(
+        "multiply_and_add-number",
+        lambda lib, x, y: lib.multiply_and_add(x * 1, y, -1.5),
+        *(_MATRIX, _COLUMN),
+    ),
+    _plain("take-middle", _CUBE, indices(3, 7), axis=1),
+    _plain("take-flat", _CUBE, indices(24, 3, 2), axis=None),
+    _plain("take-one", _MATRIX, indices(3), axis=0),
+    _plain("take-none", _MATRIX, indices(5, 0)),
+    _plain("threshold_and_cluster-first", numbers(11, 2), threshold=0.7, window=3, axis=0),
+    _plain("threshold_and_cluster-flat", _CUBE, threshold=0.7, window=2, axis=None),
+    _plain("softmax-first", _CUBE, axis=0),
+    _plain("softmax-0d", numbers()),
+    _example(
+        "softmax-two-biases",
+        lambda lib, x, kept, *pair: lib.softmax(x, mask=kept, bias=pair, empty_rows="uniform"),
+        *(_CUBE, mask(2, 1, 4), numbers(2, 1, 4), numbers(3, 4)),
+    ),
+)
+
+typical_examples = pytest.mark.parametrize("example", TYPICAL, ids=str)
+all_examples = pytest.mark.parametrize("example", TYPICAL + UNUSUAL, ids=str)
+
+
+def assert_close(actual, expected, dtype=None):
+    """To a few roundings of the largest element, or to what finite differences can tell."""
+    assert actual.shape == expected.shape
+    if actual.dtype not in INEXACT:
+        return np.testing.assert_array_equal(actual, expected)
+    relative = max(4 * float(limits(actual.dtype if dtype is None else dtype).eps), 1e-8)
+    scale = max(np.abs(expected).max(initial=0), 1)
+    return np.testing.assert_allclose(widen(actual), expected, rtol=0, atol=relative * scale)

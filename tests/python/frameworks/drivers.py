@@ -1,0 +1,93 @@
+"""One interface to the transforms of PyTorch and JAX, on either device."""
+
+import functools
+import os
+
+import numpy as np
+import pytest
+
+from support.backends import load_backend
+from support.dtypes import INEXACT
+from support.requirements import gpu_is_missing, import_for_gpu
+
+# JAX would otherwise claim most of a GPU that other tests share.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+class TorchDriver:
+    def __init__(self, device):
+        backend = load_backend(f"torch-{device}")
+        self.torch = self.xp = backend.torch
+        self.device = device
+        self.array = backend.array
+        self._read = backend.read
+        self.vmap = self.torch.vmap
+        self.grad = self.torch.func.grad
+        self.vjp = self.torch.func.vjp
+        self.jvp = self.torch.func.jvp
+        self.jacrev = self.torch.func.jacrev
+
+    def read(self, array):
+        return self._read(array.detach())
+
+    def staged(self, function):
+        """The function as the framework is most often used: here eagerly."""
+        return function
+
+    def own_convention(self, gradient):
+        """Converts between ∂/∂re + i·∂/∂im and the framework's complex gradients."""
+        return gradient
+
+
+class JaxDriver:
+    def __init__(self, device):
+        self.jax = jax = import_for_gpu("jax") if device == "cuda" else pytest.importorskip("jax")
+        if device == "cuda" and jax.default_backend() != "gpu":
+            gpu_is_missing("this JAX cannot use CUDA")
+        self.xp = jax.numpy
+        self.device = jax.devices(device)[0]
+        self.vmap, self.grad, self.vjp, self.jvp = jax.vmap, jax.grad, jax.vjp, jax.jvp
+        self.jacrev = jax.jacrev
+        self.staged = jax.jit
+
+    def array(self, values, dtype=None):
+        return self.jax.device_put(np.asarray(values, dtype), self.device)
+
+    def owns(self, array):
+        return isinstance(array, self.jax.Array) and array.devices() == {self.device}
+
+    def read(self, array):
+        return np.asarray(array)
+
+    def own_convention(self, gradient):
+        return np.conj(gradient)
+
+
+DRIVERS = ("torch-cpu", "torch-cuda", "jax-cpu", "jax-cuda")
+
+
+@functools.cache
+def load_driver(name):
+    framework, device = name.split("-")
+    return {"torch": TorchDriver, "jax": JaxDriver}[framework](device)
+
+
+def leaves(backend, operands):
+    """PyTorch tensors, which need gradients if they can have them."""
+    return [backend.array(x).requires_grad_(x.dtype in INEXACT) for x in operands]
+
+
+def pullback(driver, function, chosen):
+    """(cotangent, *arrays) -> the gradients of the `chosen` arrays, through the first result."""
+
+    def gradients(cotangent, *arrays):
+        def of_chosen(*values):
+            replaced = dict(zip(chosen, values, strict=True))
+            return function(*(replaced.get(i, x) for i, x in enumerate(arrays)))[0]
+
+        return driver.vjp(of_chosen, *(arrays[i] for i in chosen))[1](cotangent)
+
+    return gradients
+
+
+on_jax = pytest.mark.parametrize("driver", ["jax-cpu", "jax-cuda"], indirect=True)

@@ -1,0 +1,208 @@
+"""Gradients and batches under PyTorch's compilers, against the same calls made eagerly."""
+
+import io
+
+import numpy as np
+import pytest
+
+import warpfuse as wf
+from frameworks.catalogue import TYPICAL, assert_close, numbers, typical_examples
+from frameworks.drivers import leaves
+from support.backends import on_torch, only_on
+from support.dtypes import F32, F64, I64
+from warpfuse.declaration import DECLARED
+
+torch = pytest.importorskip("torch")
+
+
+@pytest.fixture(autouse=True)
+def _fresh_compiler():
+    torch.compiler.reset()
+
+
+def with_gradients(function, arrays):
+    """The results, and then the gradients of the first's squared magnitudes."""
+    results = function(*arrays)
+    loss = (results[0] * results[0].conj()).real.sum()
+    return [*results, *torch.autograd.grad(loss, [x for x in arrays if x.requires_grad])]
+
+
+def assert_all_close(backend, found, expected):
+    for pair in zip(found, expected, strict=True):
+        assert pair[0].dtype == pair[1].dtype
+        assert_close(*(backend.read(x.detach()) for x in pair))
+
+
+def layer(x, mask, bias, picks):
+    """Most operators in one graph."""
+    y = wf.softmax(x * 2, mask=mask, bias=bias, scale=0.3)
+    z = wf.multiply_and_add(wf.cumsum(y), wf.correlate(x, bias), 0.5)
+    peaks = wf.threshold_and_cluster(z, 0.1, 2)[0]
+    spread = wf.abs_max_loc(z)[0] + wf.min(z) + wf.sum(wf.squared_norm(peaks))
+    return (wf.weighted_inner(z, x, bias) + spread + wf.max(wf.take(z, picks)),)
+
+
+def layer_operands(backend, rng, rows=3, length=7):
+    x, bias = numbers(rows, length)(rng, F32), numbers(length)(rng, F32)
+    picks = rng.integers(length, size=length + 2, dtype=I64)
+    return leaves(backend, [x, rng.random((rows, length)) < 0.8, bias, picks])
+
+
+class Module(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *arrays):
+        return self.function(*arrays)
+
+
+def dispatched_calls(work):
+    """One call of each of our operators that `work` sends through the dispatcher."""
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    calls = {}
+
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
+            if function.namespace == "warpfuse":
+                calls.setdefault(function, arguments)
+            return function(*arguments, **(keywords or {}))
+
+    with Recorder():
+        work()
+    return calls
+
+
+def calls_of(example, backend, rng):
+    """Forwards and backwards."""
+    operands = example.operands(rng, F64)
+    return dispatched_calls(lambda: with_gradients(example.run, leaves(backend, operands)))
+
+
+def fresh(argument, requires_grad):
+    if not isinstance(argument, torch.Tensor):
+        return argument
+    return argument.detach().clone().requires_grad_(requires_grad and argument.is_floating_point())
+
+
+@on_torch
+@typical_examples
+def test_opcheck(backend, example, rng):
+    for overload, arguments in calls_of(example, backend, rng).items():
+        name = overload.name().removeprefix("warpfuse::")
+        gradient = DECLARED[name.removesuffix("_copy")].gradient
+        saves = gradient.saves if gradient else ()
+        names = [parameter.name for parameter in overload._schema.arguments]
+        inputs = tuple(fresh(x, key in saves) for key, x in zip(names, arguments, strict=True))
+        assert set(torch.library.opcheck(overload, inputs).values()) == {"SUCCESS"}
+
+
+@only_on("torch-cpu")
+def test_the_examples_reach_every_operator(backend, rng):
+    reached = {op.name() for example in TYPICAL for op in calls_of(example, backend, rng)}
+    assert {name.removesuffix("_copy") for name in reached} == {f"warpfuse::{n}" for n in DECLARED}
+
+
+@on_torch
+def test_opcheck_of_operators_that_write(backend):
+    x, y = backend.array([1, 2], F32), backend.array([3, 4], F32)
+    calls = dispatched_calls(lambda: wf.softmax(wf.multiply_and_add(x, y, 2), out=y))
+    assert len(calls) == 2
+    for overload, arguments in calls.items():
+        assert set(torch.library.opcheck(overload, arguments).values()) == {"SUCCESS"}
+
+
+@on_torch
+@typical_examples
+def test_a_compiled_backward(backend, example, rng):
+    arrays = leaves(backend, example.operands(rng))
+    compiled = torch.compile(example.run, backend="aot_eager", fullgraph=True, dynamic=True)
+    assert_all_close(backend, with_gradients(compiled, arrays), with_gradients(example.run, arrays))
+
+
+@on_torch
+@pytest.mark.parametrize("compiler", ["aot_eager", "inductor"])
+def test_one_training_graph_serves_every_size(backend, rng, compiler):
+    compiled = torch.compile(layer, backend=compiler, fullgraph=True, dynamic=True)
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        for sizes in [(3, 7), (5, 12)]:
+            arrays = layer_operands(backend, rng, *sizes)
+            assert_all_close(
+                backend, with_gradients(compiled, arrays), with_gradients(layer, arrays)
+            )
+
+
+@on_torch
+def test_a_compiled_softmax_saves_only_its_output_and_mask(backend, rng):
+    x, mask, bias, _ = layer_operands(backend, rng)
+    compiled = torch.compile(wf.softmax, backend="aot_eager", fullgraph=True)
+    y = compiled(x, mask=mask, bias=bias)
+    saved = sorted(t.data_ptr() for t in y.grad_fn.saved_tensors)
+    assert saved == sorted([y.data_ptr(), mask.data_ptr()])
+
+
+@on_torch
+def test_a_compiled_scale_may_change(backend, rng):
+    (x,) = leaves(backend, [numbers(3, 5)(rng, F32)])
+    compiled = torch.compile(wf.softmax, backend="aot_eager", fullgraph=True)
+    for scale in (0.3, 2.0, 0.7):
+        found = with_gradients(lambda x, s=scale: [compiled(x, scale=s)], [x])
+        expected = with_gradients(lambda x, s=scale: [torch.softmax(s * x, -1)], [x])
+        assert_all_close(backend, found, expected)
+
+
+@on_torch
+def test_compiled_gradients_for_each_sample(backend, rng):
+    arrays = [x.detach() for x in layer_operands(backend, rng)]
+    each = torch.vmap(torch.func.grad(lambda *a: layer(*a)[0], (0, 2)), (0, 0, None, None))
+    compiled = torch.compile(each, backend="aot_eager", fullgraph=True)
+    assert_all_close(backend, compiled(*arrays), each(*arrays))
+
+
+@on_torch
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_exported_program_is_saved_loaded_and_trained(backend, rng, strict):
+    arrays = layer_operands(backend, rng)
+    free = tuple(dict.fromkeys(range(x.ndim), torch.export.Dim.DYNAMIC) for x in arrays)
+    program = torch.export.export(
+        Module(layer), tuple(arrays), dynamic_shapes=(free,), strict=strict
+    )
+    file = io.BytesIO()
+    torch.export.save(program.run_decompositions(), file)
+    file.seek(0)
+    loaded = torch.export.load(file).module()
+    arrays = layer_operands(backend, rng, 5, 12)
+    assert_all_close(backend, with_gradients(loaded, arrays), with_gradients(layer, arrays))
+
+
+@only_on("torch-cuda")
+def test_a_cuda_graph_replays_forward_and_backward(backend, rng):
+    static = layer_operands(backend, rng)
+    backend.synchronize()
+    with backend.side_stream():
+        with_gradients(layer, static)
+    backend.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        results = with_gradients(layer, static)
+    for _ in range(2):
+        arrays = layer_operands(backend, rng)
+        for target, source in zip(static, arrays, strict=True):
+            target.detach().copy_(source.detach())
+        graph.replay()
+        assert_all_close(backend, results, with_gradients(layer, arrays))
+
+
+@only_on("torch-cuda")
+def test_a_long_scatter_replays_in_a_cuda_graph(backend, rng):
+    x = backend.array(np.zeros(1000), F32).requires_grad_()
+    picks = backend.array(np.zeros(100_000), I64)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        (counts,) = torch.autograd.grad(wf.sum(wf.take(x, picks)), x)
+    for _ in range(2):
+        drawn = rng.integers(1000, size=100_000)
+        picks.copy_(backend.array(drawn))
+        graph.replay()
+        np.testing.assert_array_equal(backend.read(counts), np.bincount(drawn, minlength=1000))
