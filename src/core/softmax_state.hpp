@@ -54,7 +54,11 @@ struct SoftmaxState {
 
   /// Of a whole row: what turns exponentials against `piece_peak` into probabilities.
   [[nodiscard]] WARPFUSE_SHARED T normaliser(T piece_peak) const {
-    return sum == 0 ? 0 : exp_below(piece_peak, base()) / sum;
+    if (sum == 0) return 0;
+#ifdef __CUDA_ARCH__
+    if constexpr (std::is_same_v<T, float>) return __fdividef(exp_below(piece_peak, base()), sum);
+#endif
+    return exp_below(piece_peak, base()) / sum;
   }
 };
 

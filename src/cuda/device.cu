@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <mutex>
@@ -6,6 +7,7 @@
 
 #include "cuda/device.hpp"
 #include "cuda/status.cuh"
+#include "cuda/tiling.hpp"
 #include "warpfuse/runtime.hpp"
 
 namespace warpfuse {
@@ -64,6 +66,23 @@ bool uses_hopper_kernels(int device) {
   return false;
 }
 
+__global__ void probe() {}
+
+/// Asks for blocks that fill a multiprocessor each, so that the answer holds for every kernel.
+int largest_cluster(int device) {
+  const char* action = "query the device's clusters";
+  const int shared = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
+  check(cudaFuncSetAttribute(probe, cudaFuncAttributeMaxDynamicSharedMemorySize, shared), action);
+  check(cudaFuncSetAttribute(probe, cudaFuncAttributeNonPortableClusterSizeAllowed, 1), action);
+  cudaLaunchConfig_t config{};
+  config.gridDim = kMaxCluster;
+  config.blockDim = kBlock;
+  config.dynamicSmemBytes = shared;
+  int blocks = 0;
+  check(cudaOccupancyMaxPotentialClusterSize(&blocks, probe, &config), action);
+  return std::clamp(blocks, 1, kMaxCluster);
+}
+
 std::string why_no_device(cudaError_t status) {
   int driver = 0;
   cudaDriverGetVersion(&driver);
@@ -91,7 +110,9 @@ DeviceTraits traits_of(Device device) {
   }
   std::call_once(known[device.index], [index = device.index] {
     if (!can_run(index)) throw DeviceError(why_cannot_run(index));
-    traits[index] = {attribute(cudaDevAttrMultiProcessorCount, index), uses_hopper_kernels(index)};
+    const bool hopper = uses_hopper_kernels(index);
+    traits[index] = {attribute(cudaDevAttrMultiProcessorCount, index), hopper,
+                     hopper ? largest_cluster(index) : 1};
   });
   return traits[device.index];
 }

@@ -14,6 +14,8 @@ struct DeviceTraits {
   int multiprocessors;
   /// Clusters and dependent launches may be used.
   bool hopper;
+  /// In blocks; 1 without `hopper`.
+  int largest_cluster = 1;
 };
 
 /// Of the current device, which must be `device`. Throws DeviceError if it cannot run the kernels.

@@ -59,6 +59,10 @@ class Launcher {
       throw ValueError(
           message("the call needs ", grid.blocks, " thread blocks; the limit is 2^31 - 1"));
     }
+    if (grid.cluster > kPortableCluster) {
+      check(cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1),
+            "allow a large cluster");
+    }
     cudaLaunchAttribute attributes[2];
     attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[0].val.programmaticStreamSerializationAllowed = 1;

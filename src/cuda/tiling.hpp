@@ -15,6 +15,9 @@ inline constexpr int kWarp = 1 << kWarpLog2;
 inline constexpr int kBlockLog2 = 8;
 inline constexpr int kBlock = 1 << kBlockLog2;
 inline constexpr int kWarpsPerBlock = kBlock / kWarp;
+/// Blocks in a cluster: what every card with clusters allows, and what some do.
+inline constexpr int kPortableCluster = 8;
+inline constexpr int kMaxCluster = 16;
 
 /// The widest access that a thread can make.
 inline constexpr int kPackBytes = 16;
@@ -27,6 +30,23 @@ struct Batch {
   int packs;
 
   [[nodiscard]] constexpr int size() const { return width * packs; }
+};
+
+/// A block's threads form teams, one for each row. A team's *lanes* are the threads whose numbers
+/// differ only in bits [shift, shift + lanes_log2).
+struct Teams {
+  int lanes_log2;
+  /// 0 makes a team's lanes neighbours. Otherwise neighbours are on different rows.
+  int shift;
+
+  [[nodiscard]] WARPFUSE_SHARED int lanes() const { return 1 << lanes_log2; }
+  [[nodiscard]] WARPFUSE_SHARED int per_block() const { return kBlock >> lanes_log2; }
+  [[nodiscard]] WARPFUSE_SHARED int lane_of(int thread) const {
+    return (thread >> shift) & (lanes() - 1);
+  }
+  [[nodiscard]] WARPFUSE_SHARED int team_of(int thread) const {
+    return shift == 0 ? thread >> lanes_log2 : thread & (per_block() - 1);
+  }
 };
 
 /// Where a thread's batch lies in a run: pack p starts p·step elements after the first.

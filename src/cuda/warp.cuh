@@ -38,15 +38,17 @@ __device__ __forceinline__ T shuffle_last(T value, int lanes) {
       value, [=](unsigned word) { return __shfl_sync(kAllLanes, word, lanes - 1, lanes); });
 }
 
+template <class T>
+__device__ __forceinline__ T shuffle_xor(T value, int mask) {
+  return shuffle_words(value,
+                       [=](unsigned word) { return __shfl_xor_sync(kAllLanes, word, mask); });
+}
+
 /// Every lane gets the warp's pairwise sum, with the same bits.
 template <class T>
 __device__ __forceinline__ T warp_sum(T value) {
 #pragma unroll
-  for (int mask = kWarp / 2; mask > 0; mask /= 2) {
-    value = value + shuffle_words(value, [=](unsigned word) {
-              return __shfl_xor_sync(kAllLanes, word, mask);
-            });
-  }
+  for (int mask = kWarp / 2; mask > 0; mask /= 2) value = value + shuffle_xor(value, mask);
   return value;
 }
 

@@ -101,7 +101,7 @@ TEST(Plans, StayWithinTheDescribedScratchAndTheDevice) {
 
     const ReductionPlan reduction = plan_reduction(matrix.sum(), 32, device);
     ASSERT_LE(reduction.scratch_bytes, vector::reduction_scratch_limit(elements)) << name();
-    ASSERT_TRUE(!reduction.cluster || (device.hopper && reduction.splits <= kLargestCluster))
+    ASSERT_TRUE(!reduction.cluster || (device.hopper && reduction.splits <= kPortableCluster))
         << name();
     // The reduction that totals a scan's pieces needs its own share.
     ASSERT_LE(

@@ -100,12 +100,12 @@ ReductionPlan plan_reduction(const Reduction& problem, int state_bytes, DeviceTr
       std::max<std::int64_t>(ceil_div(tiling.slots(), teams.lanes()), 1);
   std::int64_t splits = useful_splits(row_blocks, batches_per_lane, device);
   const bool cluster =
-      device.hopper && batches_per_lane <= kLargestCluster * kClusterBatches &&
-      row_blocks * std::min<std::int64_t>(splits, kLargestCluster) <= device.multiprocessors;
+      device.hopper && batches_per_lane <= kPortableCluster * kClusterBatches &&
+      row_blocks * std::min<std::int64_t>(splits, kPortableCluster) <= device.multiprocessors;
   const std::int64_t affordable =
       vector::reduction_scratch_limit(rows * iteration_count(problem.reduced)) /
       (rows * state_bytes);
-  splits = std::clamp<std::int64_t>(cluster ? kLargestCluster : affordable, 1, splits);
+  splits = std::clamp<std::int64_t>(cluster ? kPortableCluster : affordable, 1, splits);
   // The fewest that finish as soon.
   splits = ceil_div(batches_per_lane, ceil_div(batches_per_lane, splits));
 

@@ -27,25 +27,6 @@ constexpr Batch short_row_batch(DType compute) { return {1, 32 / itemsize(comput
 
 bool has_short_rows(const vector::Reduction& problem);
 
-/// A block's threads form teams, one for each row. A team's *lanes* are the threads whose numbers
-/// differ only in bits [shift, shift + lanes_log2).
-struct Teams {
-  int lanes_log2;
-  /// 0 makes a team's lanes neighbours. Otherwise neighbours are on different rows.
-  int shift;
-
-  [[nodiscard]] WARPFUSE_SHARED int lanes() const { return 1 << lanes_log2; }
-  [[nodiscard]] WARPFUSE_SHARED int per_block() const { return kBlock >> lanes_log2; }
-  [[nodiscard]] WARPFUSE_SHARED int lane_of(int thread) const {
-    return (thread >> shift) & (lanes() - 1);
-  }
-  [[nodiscard]] WARPFUSE_SHARED int team_of(int thread) const {
-    return shift == 0 ? thread >> lanes_log2 : thread & (per_block() - 1);
-  }
-};
-
-inline constexpr int kLargestCluster = 8;
-
 struct ReductionPlan {
   bool packed;
   Teams teams;

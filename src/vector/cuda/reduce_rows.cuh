@@ -76,7 +76,7 @@ __device__ __forceinline__ void merge_cluster([[maybe_unused]] State& state,
   if (leader) shared[threadIdx.x] = state;
   sync_cluster();
   if (leader && __clusterRelativeBlockRank() == 0) {
-    merge_each<kLargestCluster - 1>(state, 1, 1, __clusterSizeInBlocks(), [&](int block) {
+    merge_each<kPortableCluster - 1>(state, 1, 1, __clusterSizeInBlocks(), [&](int block) {
       return *static_cast<const State*>(__cluster_map_shared_rank(shared + threadIdx.x, block));
     });
   }
