@@ -48,8 +48,13 @@ Dim take_axis(Loop& loop, int axis) {
 }
 
 std::int64_t copy_limit(const View& x, const View* broadcast) {
-  if (broadcast == nullptr || broadcast->size() > x.size() / kLeastReuseToCopy) return 0;
-  return static_cast<std::int64_t>(workspace_bytes(broadcast->size() * itemsize(broadcast->dtype)));
+  if (broadcast == nullptr) return 0;
+  std::int64_t stored = 1;
+  for (const Dim& dim : make_loop(broadcast->shape, {broadcast})) {
+    if (dim.strides[0] != 0) stored *= dim.size;
+  }
+  if (stored > x.size() / kLeastReuseToCopy) return 0;
+  return static_cast<std::int64_t>(workspace_bytes(stored * itemsize(broadcast->dtype)));
 }
 
 }  // namespace warpfuse::softmax_family

@@ -4,6 +4,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <complex>
 #include <cstdlib>
 #include <cstring>
@@ -71,6 +72,10 @@ class Array {
   operator const View&() const { return view_; }
 
   void set(const Values& values) {
+    if (view_.dtype == DType::boolean) {
+      std::transform(values.begin(), values.end(), static_cast<bool*>(buffer_.host()) + offset_,
+                     [](auto value) { return value != 0.0; });
+    }
     visit_stored(view_.dtype, [&]<class Stored>(Tag<Stored>) {
       Stored* elements = static_cast<Stored*>(buffer_.host()) + offset_;
       for (const auto value : values) {

@@ -1,0 +1,60 @@
+// What a kernel knows of one operand's rows.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "core/loop.hpp"
+#include "core/operand.hpp"
+#include "cuda/tiling.hpp"
+
+namespace warpfuse::cuda {
+
+/// All the dimensions of a problem but its axis.
+using RowDims = InlineVector<Dim, 2 * kMaxLoopRank>;
+
+inline RowDims row_dims(const Loop& some, const Loop& others = {}) {
+  RowDims dims(some.begin(), some.end());
+  for (const Dim& dim : others) dims.push_back(dim);
+  return dims;
+}
+
+/// How many elements lie between `operand`'s first and the last multiple of `width` before it.
+inline int lead_of(const Operand& operand, int width) {
+  return static_cast<int>(reinterpret_cast<std::uintptr_t>(operand.data) / itemsize(operand.dtype) %
+                          width);
+}
+
+/// Whether, in every row, `operand`'s packs are aligned where those of slot 0, `frame`, are.
+inline bool aligned_like(const Operand& frame, const Operand& operand, int slot,
+                         const RowDims& dims) {
+  const int width = kPackBytes / std::max(itemsize(frame.dtype), itemsize(operand.dtype));
+  return lead_of(frame, width) == lead_of(operand, width) &&
+         std::all_of(dims.begin(), dims.end(), [&](const Dim& dim) {
+           return (dim.strides[slot] - dim.strides[0]) % width == 0;
+         });
+}
+
+struct RowOperand : Operand {
+  std::int64_t stride;  ///< along a row
+  /// The memory from the lowest element to past the highest. A wide load may stray within it.
+  const char* begin;
+  const char* end;
+  bool aligned;  ///< like the frame
+};
+
+inline RowOperand row_operand(const Operand& frame, const Operand& operand, int slot,
+                              const Dim& axis, const RowDims& dims) {
+  if (operand.data == nullptr) return {};
+  std::int64_t lowest = 0;
+  std::int64_t highest = 0;
+  const auto extend = [&](const Dim& dim) {
+    (dim.strides[slot] < 0 ? lowest : highest) += (dim.size - 1) * dim.strides[slot];
+  };
+  extend(axis);
+  std::for_each(dims.begin(), dims.end(), extend);
+  return {operand, axis.strides[slot], operand.advanced(lowest).as<const char>(),
+          operand.advanced(highest + 1).as<const char>(), aligned_like(frame, operand, slot, dims)};
+}
+
+}  // namespace warpfuse::cuda
