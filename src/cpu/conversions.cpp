@@ -29,10 +29,14 @@ void convert_run(const From* HWY_RESTRICT from, std::int64_t from_stride, To* HW
 template <class T>
 void read(const Operand& from, std::int64_t offset, std::int64_t stride, std::int64_t count,
           T* to) {
+  const bool repeats = stride == 0 && count > 1;
   visit_stored(from.dtype, [&]<class Stored>(Tag<Stored>) {
     if constexpr (kReadableAs<Stored, T>)
-      convert_run(from.as<Stored>() + offset, stride, to, 1, count, from);
+      convert_run(from.as<Stored>() + offset, stride, to, 1, repeats ? 1 : count, from);
   });
+  if (!repeats) return;
+  const T value = to[0];
+  for (std::int64_t i = 0; i < count; ++i) to[i] = value;
 }
 
 template <class T>
