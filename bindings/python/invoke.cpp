@@ -42,9 +42,9 @@ bool is_absent(nb::handle input, const InputSpec& spec) {
   return input.is_none() && spec.role == InputSpec::Role::optional;
 }
 
-Call call_with_options(const Operator& op, const nb::tuple& inputs, const nb::tuple& options,
+Call call_with_options(const Operator& op, std::size_t inputs, const nb::tuple& options,
                        const Checks& checks) {
-  if (inputs.size() != op.inputs.size() || options.size() != op.options.size()) {
+  if (inputs != op.inputs.size() || options.size() != op.options.size()) {
     checks.fail<TypeError>("expected ", op.inputs.size(), " inputs and ", op.options.size(),
                            " options");
   }
@@ -61,7 +61,7 @@ Call call_with_options(const Operator& op, const nb::tuple& inputs, const nb::tu
 nb::object invoke(const Operator& op, const Framework& framework, const nb::tuple& inputs,
                   const nb::tuple& options, nb::handle out) {
   const Checks checks(op.name);
-  Call call = call_with_options(op, inputs, options, checks);
+  Call call = call_with_options(op, inputs.size(), options, checks);
   for (std::size_t i = 0; i < op.inputs.size(); ++i) {
     const bool absent = is_absent(inputs[i], op.inputs[i]);
     call.inputs.push_back(absent ? std::nullopt
@@ -104,9 +104,13 @@ nb::object invoke(const Operator& op, const Framework& framework, const nb::tupl
   return nb::tuple(several);
 }
 
+void check_option_types(const Operator& op, const nb::tuple& options) {
+  call_with_options(op, op.inputs.size(), options, Checks(op.name));
+}
+
 nb::tuple describe(const Operator& op, const nb::tuple& inputs, const nb::tuple& options) {
   const Checks checks(op.name);
-  Call call = call_with_options(op, inputs, options, checks);
+  Call call = call_with_options(op, inputs.size(), options, checks);
   for (std::size_t i = 0; i < op.inputs.size(); ++i) {
     const Argument argument{checks, op.inputs[i].name};
     call.inputs.push_back(std::nullopt);

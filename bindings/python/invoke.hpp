@@ -14,4 +14,7 @@ nb::object invoke(const Operator& op, const Framework& framework, const nb::tupl
 /// From (dtype name, shape) for each input, to the same for each result and the bytes of scratch.
 nb::tuple describe(const Operator& op, const nb::tuple& inputs, const nb::tuple& options);
 
+/// Throws what `invoke` would for an option of the wrong type.
+void check_option_types(const Operator& op, const nb::tuple& options);
+
 }  // namespace warpfuse::python

@@ -57,6 +57,7 @@ void bind_operators(nb::module_& module) {
       .def_prop_ro("options", option_specs)
       .def_ro("result_count", &Operator::result_count)
       .def_ro("more_results", &Operator::more_results)
+      .def("check_option_types", check_option_types)
       .def("describe", describe)
       .def("invoke", invoke, nb::arg("framework"), nb::arg("inputs"), nb::arg("options"),
            nb::arg("out").none());

@@ -22,6 +22,11 @@ std::int64_t parse_integer(nb::handle value, const Argument& argument, const cha
 }
 
 double parse_real(nb::handle value, const Argument& argument, const char* expected) {
+  if (PyFloat_CheckExact(value.ptr())) return PyFloat_AsDouble(value.ptr());
+  if (!PyLong_Check(value.ptr()) && nb::getattr(value, "requires_grad", nb::none()).is(Py_True)) {
+    argument.checks.fail<TypeError>(argument.name,
+                                    " requires a gradient, but would get none; expected a number");
+  }
   const double real = PyFloat_AsDouble(value.ptr());
   if (PyComplex_Check(value.ptr()) || (real == -1 && PyErr_Occurred() != nullptr))
     refuse(value, argument, expected);

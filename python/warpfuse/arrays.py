@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -44,8 +45,13 @@ def dtype_name(dtype: Any) -> str | None:
         return text
 
 
+@cache
+def _name_of(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
 def dtype_of(array: Array) -> str:
-    return str(array.dtype).removeprefix("torch.")
+    return _name_of(array.dtype)
 
 
 def is_complex(dtype: str) -> bool:

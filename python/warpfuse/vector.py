@@ -193,7 +193,7 @@ def take(x: Array, indices: Array, axis: int | None = -1, *, out: Array = None) 
 
 
 def threshold_and_cluster(
-    x: Array, threshold: float, window: int, axis: int | None = -1
+    x: Array, threshold: float | Array, window: int, axis: int | None = -1
 ) -> tuple[Array, Array, Array]:
     """Find the local peaks of `abs(x)` above a threshold, as `(values, indices, count)`.
 
@@ -201,5 +201,7 @@ def threshold_and_cluster(
     above `threshold`, above the left window's largest and not below the right's. `values` and
     `indices` have a slot for each window: `count` kept samples in order, then 0 and -1.
     """
+    if not isinstance(threshold, (int, float)) and hasattr(threshold, "detach"):
+        threshold = threshold.detach()  # An option may not need a gradient, and this one's is zero.
     values, indices, count = _THRESHOLD_AND_CLUSTER.run((x,), (threshold, window, axis))
     return values, indices, count

@@ -25,9 +25,10 @@ class Mailbox {
 
   /// By one thread, once for each delivery.
   __device__ __forceinline__ void expect(int bytes) {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)),
-                 "r"(bytes)
-                 : "memory");
+    asm volatile(
+        "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)),
+        "r"(bytes)
+        : "memory");
   }
 
   /// Writes `value` to where `slot` lies in another block.
@@ -41,10 +42,11 @@ class Mailbox {
     const unsigned barrier = in_block(block, this);
 #pragma unroll
     for (unsigned i = 0; i < sizeof(T) / 4; ++i) {
-      asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(
-                       target + 4 * i),
-                   "r"(words.word[i]), "r"(barrier)
-                   : "memory");
+      asm volatile(
+          "st.async.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(target +
+                                                                                            4 * i),
+          "r"(words.word[i]), "r"(barrier)
+          : "memory");
     }
   }
 
@@ -53,7 +55,8 @@ class Mailbox {
     unsigned arrived = 0;
     while (arrived == 0) {
       asm volatile(
-          "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.b32 %0, 1, 0, p; }"
+          "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.b32 %0, 1, "
+          "0, p; }"
           : "=r"(arrived)
           : "r"(shared_address(this)), "r"(delivery & 1)
           : "memory");
@@ -63,7 +66,9 @@ class Mailbox {
  private:
   static __device__ __forceinline__ unsigned in_block(int block, const void* pointer) {
     unsigned address;
-    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(shared_address(pointer)), "r"(block));
+    asm("mapa.shared::cluster.u32 %0, %1, %2;"
+        : "=r"(address)
+        : "r"(shared_address(pointer)), "r"(block));
     return address;
   }
 

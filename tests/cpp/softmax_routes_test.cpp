@@ -30,7 +30,8 @@ struct Case {
 
 /// An array with its values, which it hands out by the index of an element that it broadcasts to.
 struct Known {
-  Known(DType dtype, const Shape& shape, Device device, std::int64_t offset, bool transposed = false)
+  Known(DType dtype, const Shape& shape, Device device, std::int64_t offset,
+        bool transposed = false)
       : array(dtype, shape, device, offset), view(array), values(view.size()) {
     if (!transposed) return;
     view.strides[view.rank() - 2] = 1;
@@ -52,12 +53,16 @@ struct Known {
 };
 
 double rounding_of(DType dtype) {
-  return dtype == DType::bf16 ? 0x1p-8 : dtype == DType::f16 ? 0x1p-11 : dtype == DType::f32 ? 0x1p-24 : 0x1p-53;
+  return dtype == DType::bf16  ? 0x1p-8
+         : dtype == DType::f16 ? 0x1p-11
+         : dtype == DType::f32 ? 0x1p-24
+                               : 0x1p-53;
 }
 
 class SoftmaxRoutes : public OnEachDevice {
  protected:
-  void check(const Case& given, std::initializer_list<DType> dtypes = {DType::f16, DType::bf16, DType::f32, DType::f64}) {
+  void check(const Case& given, std::initializer_list<DType> dtypes = {DType::f16, DType::bf16,
+                                                                       DType::f32, DType::f64}) {
     for (const DType each : dtypes) {
       SCOPED_TRACE(message(each, given.shape, " axis ", given.axis, " offsets ", given.input_offset,
                            " ", given.output_offset, " biases ", given.biases.size()));
@@ -79,7 +84,8 @@ class SoftmaxRoutes : public OnEachDevice {
   }
 
   Known& draw_mask(const Shape& shape) {
-    Known& mask = draw(case_.float_operands ? dtype_ : DType::boolean, shape, case_.transposed_operands);
+    Known& mask =
+        draw(case_.float_operands ? dtype_ : DType::boolean, shape, case_.transposed_operands);
     for (auto& value : mask.values) value = value.real() < -2 ? 0 : value;
     mask.array.set(mask.values);
     return mask;
@@ -123,7 +129,8 @@ class SoftmaxRoutes : public OnEachDevice {
     const double smallest = stored == DType::f16 ? 0x1p-24 : 0;
     for (std::size_t i = 0; i < got.size(); ++i) {
       const double expected = result.values[i].real();
-      const double allowed = rounding_of(stored) * std::abs(expected) + computed * result.values[i].imag() + smallest;
+      const double allowed =
+          rounding_of(stored) * std::abs(expected) + computed * result.values[i].imag() + smallest;
       if (!(std::abs(got[i].real() - expected) <= allowed))
         FAIL() << name << "[" << i << "] is " << got[i].real() << "; expected " << expected;
     }
@@ -151,7 +158,8 @@ class SoftmaxRoutes : public OnEachDevice {
         y.values[i] = std::exp(score);
         total += y.values[i].real();
       }
-      for (const std::int64_t i : kept) y.values[i] *= std::complex(1.0, 1.0) / static_cast<double>(total);
+      for (const std::int64_t i : kept)
+        y.values[i] *= std::complex(1.0, 1.0) / static_cast<double>(total);
     });
     expect(y, "out");
     return y;
@@ -168,15 +176,17 @@ class SoftmaxRoutes : public OnEachDevice {
       grad_biases.push_back(&result(bias_dtype(), shape));
       views.push_back(grad_biases.back()->view);
     }
-    with_scratch(describe::softmax_backward(grad.view, y.view, views, options), [&](const Context& context) {
-      softmax_backward(context, grad.view, y.view, grad_x.view, views, options);
-    });
+    with_scratch(describe::softmax_backward(grad.view, y.view, views, options),
+                 [&](const Context& context) {
+                   softmax_backward(context, grad.view, y.view, grad_x.view, views, options);
+                 });
 
     for_each_row(mask, [&](const auto& kept) {
       long double mean = 0;
       for (const std::int64_t i : kept) mean += y.values[i].real() * grad.values[i].real();
       for (const std::int64_t i : kept) {
-        const auto term = y.values[i].real() * std::complex(grad.values[i].real() - static_cast<double>(mean), 8.0);
+        const auto term = y.values[i].real() *
+                          std::complex(grad.values[i].real() - static_cast<double>(mean), 8.0);
         grad_x.values[i] = kScale * term;
         for (Known* grad_bias : grad_biases) grad_bias->at(case_.shape, i) += term;
       }
@@ -192,7 +202,8 @@ class SoftmaxRoutes : public OnEachDevice {
 };
 
 TEST_P(SoftmaxRoutes, PlainRowsOfEveryLengthAndAlignment) {
-  for (const Shape& shape : {Shape{5, 1}, {301, 3}, {130, 13}, {70, 32}, {9, 301}, {3, 1024}, {3, 5003}, {2, 50'257}}) {
+  for (const Shape& shape :
+       {Shape{5, 1}, {301, 3}, {130, 13}, {70, 32}, {9, 301}, {3, 1024}, {3, 5003}, {2, 50'257}}) {
     check({.shape = shape});
     check({.shape = shape, .input_offset = 1, .output_offset = 1});
     check({.shape = shape, .input_offset = 3, .output_offset = 2});
@@ -214,7 +225,9 @@ TEST_P(SoftmaxRoutes, MaskAndBiasAtAnyAlignment) {
 }
 
 TEST_P(SoftmaxRoutes, OtherBroadcasts) {
-  check({.shape = {6, 3, 9, 41}, .mask = Shape{6, 1, 9, 1}, .biases = {{6, 1, 1, 41}, {1, 3, 9, 41}}});
+  check({.shape = {6, 3, 9, 41},
+         .mask = Shape{6, 1, 9, 1},
+         .biases = {{6, 1, 1, 41}, {1, 3, 9, 41}}});
   check({.shape = {6, 3, 9, 41}, .mask = Shape{6, 3, 9, 41}, .biases = {{6, 3, 9, 41}}});
   check({.shape = {6, 3, 9, 41}, .biases = {{1, 3, 1, 41}}, .output_offset = 1});
 }
@@ -234,13 +247,17 @@ TEST_P(SoftmaxRoutes, RowsThatAreReadTwice) {
 TEST_P(SoftmaxRoutes, OtherAxes) {
   for (const Shape& shape : {Shape{2, 3, 301}, {3, 100, 37}, {1, 2501, 37}, {2, 9001, 3}}) {
     check({.shape = shape, .axis = 1});
-    check({.shape = shape, .mask = Shape{1, shape[1], 1}, .biases = {{1, shape[1], shape[2]}}, .axis = 1});
+    check({.shape = shape,
+           .mask = Shape{1, shape[1], 1},
+           .biases = {{1, shape[1], shape[2]}},
+           .axis = 1});
   }
 }
 
 TEST_P(SoftmaxRoutes, WalksThroughManyRows) {
   check({.shape = {300'001, 9}}, {DType::bf16});
-  check({.shape = {67, 4, 1100, 11}, .mask = Shape{67, 1, 1, 11}, .biases = {{1, 4, 1100, 11}}}, {DType::f16});
+  check({.shape = {67, 4, 1100, 11}, .mask = Shape{67, 1, 1, 11}, .biases = {{1, 4, 1100, 11}}},
+        {DType::f16});
   check({.shape = {67, 4, 1100, 12}, .biases = {{67, 1, 1, 12}, {1, 4, 1100, 12}}}, {DType::f32});
 }
 

@@ -70,11 +70,16 @@ def _result_types(*operands: Any, call: CustomCall) -> list[Any]:
     return [like.update(r.shape, r.dtype, weak_type=False, sharding=whole) for r in results]
 
 
+def _as_arrays(values: Sequence[Any]) -> Arrays:
+    """A transform hands its rules the caller's Python numbers and NumPy arrays as they came."""
+    return tuple(map(jnp.asarray, values))
+
+
 def _batch(operands: Arrays, axes: Sequence[int | None], *, call: CustomCall) -> Any:
     results = transforms.run_batched(
         call.op,
         lambda inputs, options: bind(call.op, inputs, options),
-        call.spread(operands),
+        call.spread(_as_arrays(operands)),
         call.spread(axes),
         call.options,
         _VIEWS,
@@ -83,10 +88,11 @@ def _batch(operands: Arrays, axes: Sequence[int | None], *, call: CustomCall) ->
 
 
 def _linearise(operands: Arrays, tangents: Arrays, *, call: CustomCall) -> Any:
+    operands = _as_arrays(operands)
     results = _call.bind(*operands, call=call)
     moving = call.spread([None if isinstance(t, ad.Zero) else t for t in tangents])
     record, saved = transforms.record(
-        call.op, call.spread(operands), call.options, results, [t is not None for t in moving]
+        call.op, call.spread(operands), call.options, results, tuple(t is not None for t in moving)
     )
     types = [jax.typeof(result).to_tangent_aval() for result in results]
     found = [ad.Zero(kind) for kind in types]
@@ -109,9 +115,10 @@ def _conjugate(array: Array) -> Array:
 def _transpose(
     cotangents: Arrays, *operands: Any, record: Record, types: Arrays, live: tuple[int, ...]
 ) -> list[Array]:
-    given = {i: c for i, c in zip(live, cotangents, strict=True) if not isinstance(c, ad.Zero)}
+    pairs = zip(live, cotangents, strict=True)
+    given = {i: jnp.asarray(c) for i, c in pairs if not isinstance(c, ad.Zero)}
     grads = tuple(_conjugate(given.get(i)) for i in range(len(types)))
-    saved = operands[: len(record.saved_names)]
+    saved = _as_arrays(operands[: len(record.saved_names)])
     found = record.gradients(saved, grads, _VIEWS)
     return [None] * len(saved) + [
         _conjugate(found.get(name)) if ad.is_undefined_primal(tangent) else None

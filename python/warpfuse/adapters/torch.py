@@ -29,12 +29,12 @@ def call(op: Operator, inputs: Arrays, options: Options, out: Array) -> Any:
         or _is_tracing()
         or forward_ad._current_level >= 0
     ):
-        return torch_ops.call(op, inputs, options, out)
+        return _through_dispatcher(op, inputs, options, out)
     requires_grad = False
     for tensor in inputs if out is None else (*inputs, out):
         if tensor is not None:
             if type(tensor) not in _PLAIN_TYPES or tensor.is_meta:
-                return torch_ops.call(op, inputs, options, out)
+                return _through_dispatcher(op, inputs, options, out)
             requires_grad = requires_grad or tensor.requires_grad
     if op.autocast and _is_any_autocast_enabled() and out is None:
         inputs, options = _autocast(op, inputs, options)
@@ -48,7 +48,16 @@ def call(op: Operator, inputs: Arrays, options: Options, out: Array) -> Any:
         # These are too rare to look for before every call.
         if not any(tensor is not None and _is_wrapper(tensor) for tensor in inputs):
             raise
-    return torch_ops.call(op, inputs, options, out)
+    return _through_dispatcher(op, inputs, options, out)
+
+
+def _through_dispatcher(op: Operator, inputs: Arrays, options: Options, out: Array) -> Any:
+    try:
+        return torch_ops.call(op, inputs, options, out)
+    except (RuntimeError, TypeError):
+        # PyTorch's own complaint about an option's type does not say what would do.
+        op.native.check_option_types(options)
+        raise
 
 
 def _is_wrapper(tensor: Array) -> bool:

@@ -10,6 +10,7 @@ import torch
 from torch._C import DispatchKey, DispatchKeySet
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd.forward_ad import _set_fwd_grad_enabled
+from torch.utils._pytree import tree_leaves, tree_map
 
 from warpfuse.adapters import torch_autograd, torch_eager, transforms
 from warpfuse.adapters.torch_autograd import VIEWS
@@ -28,6 +29,10 @@ def _split(op: Operator, arguments: tuple[Any, ...]) -> tuple[Arrays, Options, A
     return inputs, rest[: len(op.options)], rest[-1] if len(rest) > len(op.options) else None
 
 
+def _shapes_of(inputs: Arrays) -> list[Shape | None]:
+    return [None if tensor is None else list(tensor.shape) for tensor in inputs]
+
+
 def _as_returned(op: Operator, results: Arrays) -> Any:
     """A schema has a fixed number of results, so an empty tensor stands for one not asked for."""
     if not op.returns_tuple:
@@ -38,8 +43,7 @@ def _as_returned(op: Operator, results: Arrays) -> Any:
 def without_stand_ins(op: Operator, result: Any, inputs: Arrays, options: Options) -> Any:
     if not op.more_results:
         return result
-    shapes = [None if tensor is None else tensor.shape for tensor in inputs]
-    return result[: len(op.shapes(*shapes, *options))]
+    return result[: len(op.shapes(*_shapes_of(inputs), *options))]
 
 
 def run(op: Operator, *arguments: Any) -> Any:
@@ -50,36 +54,42 @@ def run(op: Operator, *arguments: Any) -> Any:
     return _as_returned(op, result) if op.more_results else result
 
 
+def _example_of(value: Any) -> Any:
+    """The value that a symbol had when tracing began, if any. Reading it would specialise on it."""
+    return value.node.hint if isinstance(value, _SYMBOLS) else value
+
+
+def _ones(shape: Shape | None) -> Shape | None:
+    return None if shape is None else [1] * len(shape)
+
+
 def _result_dtypes(
     op: Operator, inputs: Arrays, shapes: list[Shape | None], options: Options
 ) -> list[str]:
     """Also checks the call, as if the inputs had these shapes."""
-    # Reading a symbol would specialise the graph on it. 1 passes every check of a size, and the
-    # real sizes are checked when the graph runs.
-    listed = [
-        value for value, (_, kind) in zip(options, op.options, strict=True) if kind == "shape"
-    ]
-    symbolic = any(isinstance(n, _SYMBOLS) for shape in (*shapes, *listed) for n in shape or ())
-
-    def concrete(shape: Any) -> Any:
-        return [1] * len(shape) if symbolic and shape is not None else shape
-
+    values = tree_leaves((shapes, options))
+    if all(value is None or _example_of(value) is not None for value in values):
+        shapes, options = tree_map(_example_of, (shapes, options))
+    else:
+        # Some size depends on data. 1 passes every check, and the real ones are checked later.
+        shapes = [_ones(shape) for shape in shapes]
+        options = tuple(
+            _ones(value) if kind == "shape" else 1 if isinstance(value, _SYMBOLS) else value
+            for value, (_, kind) in zip(options, op.options, strict=True)
+        )
     described, _ = op.native.describe(
         tuple(
-            None if tensor is None else (dtype_of(tensor), concrete(shape))
+            None if shape is None else (dtype_of(tensor), shape)
             for tensor, shape in zip(inputs, shapes, strict=True)
         ),
-        tuple(
-            concrete(value) if kind == "shape" else 1 if isinstance(value, _SYMBOLS) else value
-            for value, (_, kind) in zip(options, op.options, strict=True)
-        ),
+        options,
     )
     return [dtype for dtype, _ in described]
 
 
 def describe(op: Operator, *arguments: Any) -> Any:
     inputs, options, out = _split(op, arguments)
-    shapes = [None if tensor is None else tensor.shape for tensor in inputs]
+    shapes = _shapes_of(inputs)
     dtypes = _result_dtypes(op, inputs, shapes, options)
     if out is not None or op.updated:
         return None

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from warpfuse.adapters import torch_autograd
 from warpfuse.adapters import torch_kernels as kernels
 from warpfuse.adapters.torch_kernels import Overload
 from warpfuse.arrays import Array, Arrays, Options
@@ -38,6 +39,9 @@ _SCHEMA_TYPES = {
 
 def call(op: Operator, inputs: Arrays, options: Options, out: Array) -> Any:
     op.check_arrays(inputs, out, torch.Tensor, "PyTorch")
+    for i, value in enumerate(options):
+        if isinstance(value, torch.Tensor):
+            _refuse_derivative(op, op.option_names[i], value)
     arguments = [*inputs, *(_to_schema(value, op.options[i][1]) for i, value in enumerate(options))]
     if out is None and not op.updated:
         return kernels.without_stand_ins(op, _overload(op.name)(*arguments), inputs, options)
@@ -53,6 +57,13 @@ def call(op: Operator, inputs: Arrays, options: Options, out: Array) -> Any:
     else:
         _overload(name)(*arguments)
     return target
+
+
+def _refuse_derivative(op: Operator, name: str, option: Array) -> None:
+    """The schema would take the tensor's value, and drop the rest."""
+    if option.requires_grad:
+        raise TypeError(f"{op.name}: {name} requires a gradient, but would get none")
+    torch_autograd.refuse_tangents(op, (option,))
 
 
 def _overload(name: str) -> Overload:

@@ -2,11 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cache
+from itertools import compress
+from typing import Any, TypeAlias
 
 from warpfuse.arrays import Array, Arrays, Options, Shape, Views, dtype_of, is_complex
 from warpfuse.declaration import Operator
 from warpfuse.rules import Autocast, Backward, Batch
+from warpfuse.shapes import broadcast_axes
+
+Names: TypeAlias = tuple[str, ...]
 
 
 def given(op: Operator, inputs: Sequence[Any]) -> dict[str, Any]:
@@ -24,8 +29,8 @@ class Record:
 
     op: Operator
     options: Options
-    wanted: tuple[str, ...]
-    saved_names: tuple[str, ...]
+    wanted: Names
+    saved_names: Names
     shapes: dict[str, Shape]
     dtypes: dict[str, str]
 
@@ -56,27 +61,38 @@ class Record:
             if is_complex(own_dtype) and not is_complex(dtype):
                 gradient = gradient.real
             gradient = views.astype(gradient, dtype)
-        if gradient.shape != self.shapes[name]:
-            gradient = views.broadcast_to(gradient, self.shapes[name])
+        shape = self.shapes[name]
+        if gradient.ndim < len(shape) or broadcast_axes(gradient.shape, shape):
+            gradient = views.broadcast_to(gradient, shape)
         return gradient
 
 
+@cache
+def _wanted_and_read(op: Operator, needed: tuple[bool, ...]) -> tuple[Names, Names]:
+    """Of the `needed` inputs, those that have a gradient; and what their rule reads."""
+    wanted = tuple(compress(op.input_names, needed))
+    if op.gradient is None:
+        return wanted, ()
+    saves = op.gradient.saves
+    wanted = tuple(name for name in wanted if name in saves)
+    return wanted, tuple(read for name in wanted for read in saves[name])
+
+
 def record(
-    op: Operator, inputs: Arrays, options: Options, results: Arrays, needed: Sequence[bool]
+    op: Operator, inputs: Arrays, options: Options, results: Arrays, needed: tuple[bool, ...]
 ) -> tuple[Record, list[Array]]:
     """Notes a call whose `needed` inputs are to be differentiated, and picks the arrays to save."""
-    wanted, saved = [], {}
-    arrays = given(op, inputs)
-    shapes = {name: x.shape for name, x in arrays.items()}
-    dtypes = {name: dtype_of(x) for name, x in arrays.items()}
-    arrays.update(zip(op.result_names, results, strict=False))
-    for name, is_needed in zip(op.input_names, needed, strict=False):
-        if is_needed and (op.gradient is None or name in op.gradient.saves):
-            wanted.append(name)
-            for read in op.gradient.saves[name] if op.gradient else ():
-                if read in arrays:
-                    saved[read] = arrays[read]
-    return Record(op, options, tuple(wanted), tuple(saved), shapes, dtypes), list(saved.values())
+    wanted, read = _wanted_and_read(op, needed)
+    shapes, dtypes, saved = {}, {}, {}
+    for i, name in enumerate(op.input_names):
+        if (x := inputs[i]) is not None:
+            shapes[name], dtypes[name] = x.shape, dtype_of(x)
+            if name in read:
+                saved[name] = x
+    for i, name in enumerate(op.result_names):
+        if name in read:
+            saved[name] = results[i]
+    return Record(op, options, wanted, tuple(saved), shapes, dtypes), list(saved.values())
 
 
 def run_batched(

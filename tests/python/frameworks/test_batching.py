@@ -116,3 +116,5 @@ def test_a_call_is_checked_as_one_example(driver):
         driver.vmap(lambda row: wf.sum(row, 1))(x)
     with pytest.raises(ValueError, match="softmax: bias has shape"):
         driver.vmap(lambda row: wf.softmax(row, bias=x))(x)
+    with pytest.raises(TypeError, match="softmax: scale is a str; expected a real number"):
+        driver.vmap(lambda row: wf.softmax(row, scale="1"))(x)

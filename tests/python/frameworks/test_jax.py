@@ -10,7 +10,7 @@ import pytest
 import warpfuse as wf
 from frameworks.catalogue import assert_close, differentiable, numbers, typical_examples
 from frameworks.drivers import load_driver, on_jax, pullback
-from support.dtypes import BF16, C64, C128, F32, I32
+from support.dtypes import BF16, C64, C128, F32, F64, I32
 from vector.cases import OPERATORS, as_tuple, typical_case
 
 jax = pytest.importorskip("jax")
@@ -100,8 +100,8 @@ def test_eager_gradients_without_x64(backend, example, rng):
         assert_close(backend.read(gradient), expected.conj())
 
 
-def softmax_operands(backend, rng, *shape):
-    x, bias = numbers(*shape)(rng, F32), numbers(shape[-1])(rng, F32)
+def softmax_operands(backend, rng, *shape, dtype=F32):
+    x, bias = numbers(*shape)(rng, dtype), numbers(shape[-1])(rng, dtype)
     return [backend.array(each) for each in (x, np.arange(shape[-1]) != 1, bias)]
 
 
@@ -130,9 +130,10 @@ def test_a_batched_gradient_is_two_custom_calls_and_nothing_else(backend, rng):
     assert "reduce" not in text
 
 
+@on_jax
 @pytest.mark.parametrize("policy", [None, jax.checkpoint_policies.everything_saveable])
-def test_gradients_through_scan_cond_and_checkpoint(backend, rng, policy):
-    x, mask, bias = softmax_operands(backend, rng, 3, 5)
+def test_gradients_through_scan_cond_and_checkpoint(driver, rng, policy):
+    x, mask, bias = softmax_operands(driver, rng, 3, 5, dtype=F64)
 
     def gradients(softmax):
         def loss(x, bias):
@@ -145,7 +146,7 @@ def test_gradients_through_scan_cond_and_checkpoint(backend, rng, policy):
         return jax.jit(jax.grad(loss, (0, 1)))(x, bias)
 
     for pair in zip(gradients(biased_softmax), gradients(plain_softmax), strict=True):
-        assert_close(*map(backend.read, pair))
+        assert_close(*map(driver.read, pair))
 
 
 def test_a_replicated_operands_gradient_is_summed_over_cpu_devices():
@@ -160,3 +161,14 @@ print(*jax.jit(jax.grad(lambda y: dots(x, y).sum()))(jnp.ones(2)))
     two_devices = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
     printed = subprocess.check_output([sys.executable, "-c", script], text=True, env=two_devices)
     assert printed.split() == ["12.0", "16.0"]
+
+
+def test_a_transform_may_be_given_numbers_and_numpy_arrays(backend):
+    x = np.array([1, 2], F32)
+    assert jax.grad(wf.squared_norm)(3.0) == 6
+    assert jax.grad(lambda x: wf.dot(x, x))(x).tolist() == [2, 4]
+    assert jax.vjp(wf.cumsum, x)[1](x)[0].tolist() == [3, 2]
+    assert jax.vmap(wf.correlate)(x, x).tolist() == [1, 4]
+    y = backend.array(x)
+    by_factor = jax.grad(lambda factor: wf.multiply_and_add(y, y, factor).sum())
+    assert by_factor(2.0) == jax.jit(by_factor)(2.0) == 3

@@ -156,3 +156,18 @@ def test_autocast_widens_sums_where_it_widens_pytorchs(backend, name):
         ours, plain = getattr(wf, name)(x), getattr(torch, name)(x, -1)
     assert (ours.dtype, ours.tolist()) == (plain.dtype, plain.tolist())
     assert torch.equal(*(torch.autograd.grad(each.sum(), x)[0] for each in (ours, plain)))
+
+
+def test_a_tensor_as_an_option_never_loses_a_derivative(backend):
+    x, scale = backend.array([0, 1], F32), backend.array(2, F32)
+    assert torch.equal(wf.softmax(x, scale=scale), wf.softmax(x, scale=2))
+
+    def first(scale):
+        return wf.softmax(x, scale=scale)[0]
+
+    for differentiated in (torch.func.grad(first), lambda s: first(s.clone().requires_grad_())):
+        with pytest.raises(TypeError, match="softmax: scale requires a gradient"):
+            differentiated(scale)
+    with pytest.raises(NotImplementedError, match="no forward-mode"):
+        torch.func.jvp(first, (scale,), (scale,))
+    assert wf.threshold_and_cluster(x, scale.requires_grad_() / 4, 2)[0].tolist() == [1]

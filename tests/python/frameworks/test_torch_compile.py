@@ -43,7 +43,7 @@ def layer(x, mask, bias, picks):
 
 
 def layer_operands(backend, rng, rows=3, length=7):
-    x, bias = numbers(rows, length)(rng, F32), numbers(length)(rng, F32)
+    x, bias = numbers(rows, length)(rng, F64), numbers(length)(rng, F64)
     picks = rng.integers(length, size=length + 2, dtype=I64)
     return leaves(backend, [x, rng.random((rows, length)) < 0.8, bias, picks])
 
@@ -144,12 +144,32 @@ def test_a_compiled_softmax_saves_only_its_output_and_mask(backend, rng):
 
 @on_torch
 def test_a_compiled_scale_may_change(backend, rng):
-    (x,) = leaves(backend, [numbers(3, 5)(rng, F32)])
+    (x,) = leaves(backend, [numbers(3, 5)(rng, F64)])
     compiled = torch.compile(wf.softmax, backend="aot_eager", fullgraph=True)
     for scale in (0.3, 2.0, 0.7):
         found = with_gradients(lambda x, s=scale: [compiled(x, scale=s)], [x])
         expected = with_gradients(lambda x, s=scale: [torch.softmax(s * x, -1)], [x])
         assert_all_close(backend, found, expected)
+
+
+@on_torch
+def test_symbolic_shapes_are_checked_while_tracing(backend, rng):
+    x, y = leaves(backend, [numbers(3, 5)(rng, F64), numbers(4)(rng, F64)])
+    compiled = torch.compile(wf.dot, backend="aot_eager", fullgraph=True, dynamic=True)
+    with pytest.raises(RuntimeError, match=r"dot: y has shape .*4.*does not broadcast"):
+        compiled(x, y)
+
+
+@on_torch
+def test_sizes_may_depend_on_data(backend, rng):
+    def of_positive_rows(x, bias):
+        rows = x[x[:, 0] > 0]
+        return (wf.sum(wf.cumsum(wf.softmax(rows, bias=bias)), axis=0),)
+
+    arrays = leaves(backend, [numbers(6, 5)(rng, F64), numbers(5)(rng, F64)])
+    compiled = torch.compile(of_positive_rows, backend="aot_eager", fullgraph=True)
+    expected = with_gradients(of_positive_rows, arrays)
+    assert_all_close(backend, with_gradients(compiled, arrays), expected)
 
 
 @on_torch
@@ -176,16 +196,21 @@ def test_an_exported_program_is_saved_loaded_and_trained(backend, rng, strict):
     assert_all_close(backend, with_gradients(loaded, arrays), with_gradients(layer, arrays))
 
 
-@only_on("torch-cuda")
-def test_a_cuda_graph_replays_forward_and_backward(backend, rng):
-    static = layer_operands(backend, rng)
+def captured(backend, work):
+    """A CUDA graph of `work`, warmed up as PyTorch asks, and the results that it rewrites."""
     backend.synchronize()
     with backend.side_stream():
-        with_gradients(layer, static)
+        work()
     backend.synchronize()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        results = with_gradients(layer, static)
+        return graph, work()
+
+
+@only_on("torch-cuda")
+def test_a_cuda_graph_replays_forward_and_backward(backend, rng):
+    static = layer_operands(backend, rng)
+    graph, results = captured(backend, lambda: with_gradients(layer, static))
     for _ in range(2):
         arrays = layer_operands(backend, rng)
         for target, source in zip(static, arrays, strict=True):
@@ -198,9 +223,7 @@ def test_a_cuda_graph_replays_forward_and_backward(backend, rng):
 def test_a_long_scatter_replays_in_a_cuda_graph(backend, rng):
     x = backend.array(np.zeros(1000), F32).requires_grad_()
     picks = backend.array(np.zeros(100_000), I64)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        (counts,) = torch.autograd.grad(wf.sum(wf.take(x, picks)), x)
+    graph, (counts,) = captured(backend, lambda: torch.autograd.grad(wf.sum(wf.take(x, picks)), x))
     for _ in range(2):
         drawn = rng.integers(1000, size=100_000)
         picks.copy_(backend.array(drawn))
