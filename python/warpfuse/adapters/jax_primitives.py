@@ -5,6 +5,7 @@ The derivative is a linear map that can only be transposed, which runs the gradi
 inside a kernel instead of being stored for each example.
 """
 
+import importlib
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NoReturn
@@ -36,8 +37,22 @@ _derivative.multiple_results = True
 def bind(op: Operator, inputs: Arrays, options: Options) -> Arrays:
     """The results, and then the new values of what the operator updates."""
     jax_ffi.describe(op, inputs, options)
-    operands = _varying_alike([x for x in inputs if x is not None])
+    operands = _varying_alike([_gathered(x) for x in inputs if x is not None])
     return tuple(_call.bind(*operands, call=CustomCall.of(op, inputs, options)))
+
+
+def _gathered(array: Array) -> Array:
+    """XLA would gather it anyway. Doing so here gives its gradient the sharding that it had."""
+    sharding = jax.typeof(array).sharding
+    if not any(sharding.spec):
+        return array
+    if hasattr(jax.sharding, "reshard"):
+        return jax.sharding.reshard(array, _replicated(sharding))
+    return importlib.import_module("jax.experimental.shard").reshard(array, _replicated(sharding))
+
+
+def _replicated(sharding: Any) -> Any:
+    return jax.sharding.NamedSharding(sharding.mesh, jax.sharding.PartitionSpec())
 
 
 def _varying_axes(array: Array) -> frozenset[Any]:
@@ -66,7 +81,7 @@ def _compiled(call: CustomCall) -> Any:
 def _result_types(*operands: Any, call: CustomCall) -> list[Any]:
     results, _ = jax_ffi.describe(call.op, call.spread(operands), call.options)
     like = operands[0]
-    whole = jax.sharding.NamedSharding(like.sharding.mesh, jax.sharding.PartitionSpec())
+    whole = _replicated(like.sharding)
     return [like.update(r.shape, r.dtype, weak_type=False, sharding=whole) for r in results]
 
 

@@ -149,18 +149,22 @@ def test_gradients_through_scan_cond_and_checkpoint(driver, rng, policy):
         assert_close(*map(driver.read, pair))
 
 
-def test_a_replicated_operands_gradient_is_summed_over_cpu_devices():
+def test_gradients_across_two_cpu_devices():
+    """Of an operand that `shard_map` replicates, and of one that is explicitly sharded."""
     script = """
 import jax, jax.numpy as jnp, warpfuse as wf
-from jax.sharding import Mesh, PartitionSpec as P
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec as P
 dots = jax.shard_map(wf.dot, mesh=Mesh(jax.devices(), "rows"), in_specs=(P("rows"), P()),
                      out_specs=P("rows"))
 x = jnp.arange(8.0).reshape(4, 2)
 print(*jax.jit(jax.grad(lambda y: dots(x, y).sum()))(jnp.ones(2)))
+mesh = jax.make_mesh((2,), ("rows",), axis_types=(AxisType.Explicit,))
+sharded = jax.device_put(x, NamedSharding(mesh, P("rows")))
+print(*jax.jit(jax.grad(lambda x: wf.dot(x, x, None)))(sharded).tolist()[-1])
 """
     two_devices = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
     printed = subprocess.check_output([sys.executable, "-c", script], text=True, env=two_devices)
-    assert printed.split() == ["12.0", "16.0"]
+    assert printed.split() == ["12.0", "16.0", "12.0", "14.0"]
 
 
 def test_a_transform_may_be_given_numbers_and_numpy_arrays(backend):
