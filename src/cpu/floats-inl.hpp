@@ -67,15 +67,12 @@ HWY_INLINE void store_rounded(hn::Vec<D> v, D d, Stored* to) {
   }
 }
 
-/// e^r for |r| ≤ ln(2)/2, as a polynomial with its highest coefficient first. ln(2) comes in two
-/// parts, of which the first is short enough that its product with an exponent is exact.
+/// e^r for |r| ≤ ln(2)/2, as a polynomial with its highest coefficient first.
 template <class T>
 struct ExpConstants;
 
 template <>
 struct ExpConstants<float> {
-  static constexpr float kLn2High = 0x1.62e4p-1F;
-  static constexpr float kLn2Low = 0x1.7f7d1cp-20F;
   /// Fitted for the least relative error, which is 9.4e-8.
   static constexpr std::array kPolynomial{0.00829022937F, 0.0418983921F, 0.166676402F,
                                           0.499991447F,   0.999999702F,  1.0F};
@@ -83,8 +80,6 @@ struct ExpConstants<float> {
 
 template <>
 struct ExpConstants<double> {
-  static constexpr double kLn2High = 0x1.62e42feep-1;
-  static constexpr double kLn2Low = 0x1.a39ef35793c76p-33;
   /// Taylor's series, whose next term is below 5e-18.
   static constexpr auto kPolynomial = [] {
     std::array<double, 14> coefficients{};
@@ -107,8 +102,8 @@ HWY_INLINE hn::Vec<D> exp_of_nonpositive(D d, hn::Vec<D> t) {
 
   const auto shifted = hn::MulAdd(t, hn::Set(d, std::numbers::log2e_v<T>), shifter);
   const auto k = shifted - shifter;
-  const auto r = hn::NegMulAdd(k, hn::Set(d, Constants::kLn2Low),
-                               hn::NegMulAdd(k, hn::Set(d, Constants::kLn2High), t));
+  // Rounding ln(2) costs less than rounding t did, so one part of it is enough.
+  const auto r = hn::NegMulAdd(k, hn::Set(d, std::numbers::ln2_v<T>), t);
   auto power = hn::Set(d, Constants::kPolynomial[0]);
   for (std::size_t i = 1; i < Constants::kPolynomial.size(); ++i) {
     power = hn::MulAdd(power, r, hn::Set(d, Constants::kPolynomial[i]));

@@ -42,15 +42,14 @@ class BackwardWorker {
   void whole(const Group& group) { whole(tiling_.tile(group, 0), {}); }
 
   void whole(const Tile& tile, const Lines& bias_sums) {
-    const BackwardTile<T> operands = read(tile);
-    kernels_.dot(operands, dots_);
-    write(tile, operands, bias_sums);
+    grad_x_.write(tile,
+                  [&](const Lines& grad_x) { kernels_.whole(read(tile), grad_x, bias_sums); });
   }
 
   void survey(const Group& group, Range pieces, Dot* states) {
     std::fill_n(states, group.rows, Dot{0});
     for (std::int64_t piece = pieces.begin; piece < pieces.end; ++piece) {
-      kernels_.dot(read(tiling_.tile(group, piece)), dots_);
+      kernels_.survey(read(tiling_.tile(group, piece)), dots_);
       for (std::int64_t row = 0; row < group.rows; ++row) states[row].sum += dots_[row];
     }
   }
@@ -64,17 +63,13 @@ class BackwardWorker {
   void finish(const Group& group, const Tile& tile, const Dot* states, const Lines& bias_sums) {
     std::fill_n(dots_.begin(), kLeastWidth, 0);
     for (std::int64_t row = 0; row < group.rows; ++row) dots_[row] = states[row].sum;
-    write(tile, read(tile), bias_sums);
+    grad_x_.write(
+        tile, [&](const Lines& grad_x) { kernels_.finish(read(tile), dots_, grad_x, bias_sums); });
   }
 
  private:
   BackwardTile<T> read(const Tile& tile) {
     return {{tiling_, tile}, grad_.read(tile), y_.read(tile), mask_.read_mask(tile), scale_};
-  }
-
-  void write(const Tile& tile, const BackwardTile<T>& operands, const Lines& bias_sums) {
-    grad_x_.write(
-        tile, [&](const Lines& grad_x) { kernels_.finish(operands, dots_, grad_x, bias_sums); });
   }
 
   const BackwardKernels<Stored>& kernels_ = std::get<BackwardKernels<Stored>>(backward_kernels());

@@ -18,22 +18,38 @@ struct BackwardSteps {
   using Vec = hn::Vec<D>;
   static constexpr D kTag{};
 
-  static void dot(const BackwardTile<T>& tile, PerRow<T>& dots) {
+  static HWY_FLATTEN void whole(const BackwardTile<T>& tile, const Lines& grad_x,
+                                const Lines& bias_sums) {
+    with_strips<T>(tile.extent, tile.mask, [&](const auto strips) HWY_ATTR {
+      const Lines grad = tile.grad;
+      const Lines y = tile.y;
+      write(strips, tile, grad_x, bias_sums, [=](std::int64_t strip) HWY_ATTR {
+        return strips.sum(
+            strip, [&](const Spot& spot) HWY_ATTR { return product(strips, spot, grad, y); });
+      });
+    });
+  }
+
+  static HWY_FLATTEN void survey(const BackwardTile<T>& tile, PerRow<T>& dots) {
     with_strips<T>(tile.extent, tile.mask, [&](const auto strips) HWY_ATTR {
       const Lines grad = tile.grad;
       const Lines y = tile.y;
       for (std::int64_t strip = 0; strip < strips.count(); ++strip) {
-        strips.sum(strip, dots, [&](const Spot& spot) HWY_ATTR {
-          return strips.select(spot, load(spot, y) * load(spot, grad), hn::Zero(kTag));
+        const Vec dot = strips.sum(strip, [&](const Spot& spot) HWY_ATTR {
+          prefetch_ahead<Stored>(spot, grad);
+          prefetch_ahead<Stored>(spot, y);
+          return product(strips, spot, grad, y);
         });
+        strips.store_rows(dot, strip, dots);
       }
     });
   }
 
-  static void finish(const BackwardTile<T>& tile, const PerRow<T>& dots, const Lines& grad_x,
-                     const Lines& bias_sums) {
+  static HWY_FLATTEN void finish(const BackwardTile<T>& tile, const PerRow<T>& dots,
+                                 const Lines& grad_x, const Lines& bias_sums) {
     with_strips<T>(tile.extent, tile.mask, [&](const auto strips) HWY_ATTR {
-      finish_strips(strips, tile, dots, grad_x, bias_sums);
+      write(strips, tile, grad_x, bias_sums,
+            [&](std::int64_t strip) HWY_ATTR { return strips.load_rows(strip, dots); });
     });
   }
 
@@ -55,14 +71,19 @@ struct BackwardSteps {
     return load_widened(kTag, spot.in<Stored>(lines));
   }
 
-  /// Takes copies, since to the compiler a vector store may change whatever a reference leads to.
   template <class S>
-  static HWY_INLINE void finish_strips(const S strips, const BackwardTile<T> tile,
-                                       const PerRow<T>& dots, const Lines grad_x,
-                                       const Lines bias_sums) {
+  static HWY_INLINE Vec product(const S& strips, const Spot& spot, const Lines& grad,
+                                const Lines& y) {
+    return strips.select(spot, load(spot, y) * load(spot, grad), hn::Zero(kTag));
+  }
+
+  /// Takes copies, since to the compiler a vector store may change whatever a reference leads to.
+  template <class S, class DotOf>
+  static HWY_INLINE void write(const S strips, const BackwardTile<T> tile, const Lines grad_x,
+                               const Lines bias_sums, const DotOf dot_of) {
     const Vec scale = hn::Set(kTag, tile.scale);
     for (std::int64_t strip = 0; strip < strips.count(); ++strip) {
-      const Vec dot = strips.load_rows(strip, dots);
+      const Vec dot = dot_of(strip);
       strips.for_each(strip, [&](const Spot& spot) HWY_ATTR {
         prefetch_ahead<Stored>(spot, tile.grad);
         prefetch_ahead<Stored>(spot, tile.y);
@@ -87,7 +108,7 @@ struct BackwardSteps {
 PerFloat<BackwardKernels> backward_table() {
   return make_float_table<BackwardKernels>([]<class Stored>(Tag<Stored>) {
     using Steps = BackwardSteps<Stored>;
-    return BackwardKernels<Stored>{Steps::dot, Steps::finish, Steps::carry};
+    return BackwardKernels<Stored>{Steps::whole, Steps::survey, Steps::finish, Steps::carry};
   });
 }
 

@@ -32,7 +32,7 @@ class ForwardSteps {
     clear(tile.extent, states);
     score(tile, buffer, states.peaks);
     exponentiate(tile, states.peaks, buffer, states.sums, out);
-    normalise(tile, buffer, states, out);
+    normalise<Held::powers>(tile, buffer, states, out);
   }
 
   static void survey(const ForwardTile<T>& tile, RowStates<T>& states) {
@@ -57,11 +57,13 @@ class ForwardSteps {
     RowStates<T> unused;
     clear(tile.extent, unused);
     score(tile, buffer, unused.peaks);
-    exponentiate(tile, states.peaks, buffer, unused.sums, out);
-    normalise(tile, buffer, states, out);
+    normalise<Held::scores>(tile, buffer, states, out);
   }
 
  private:
+  /// What the buffer holds.
+  enum class Held : std::uint8_t { scores, powers };
+
   /// As SoftmaxState::base.
   static HWY_INLINE Vec base(Vec peak) { return hn::Max(peak, hn::Set(kTag, kLowest<T>)); }
 
@@ -78,7 +80,8 @@ class ForwardSteps {
   }
 
   /// Fills the buffer with the scores, -inf where the mask drops them, and raises the peaks.
-  static HWY_NOINLINE void score(const ForwardTile<T>& tile, Buffer& buffer, PerRow<T>& peaks) {
+  static HWY_NOINLINE HWY_FLATTEN void score(const ForwardTile<T>& tile, Buffer& buffer,
+                                             PerRow<T>& peaks) {
     const Lines x = tile.x;
     const Lines first = tile.biases[0];
     const Lines second = tile.biases[1];
@@ -116,25 +119,29 @@ class ForwardSteps {
   }
 
   /// This step is all arithmetic, so it also fetches the next tile's x and `written`.
-  static HWY_NOINLINE void exponentiate(const ForwardTile<T>& tile, const PerRow<T>& peaks,
-                                        Buffer& buffer, PerRow<T>& sums, const Lines written) {
+  static HWY_NOINLINE HWY_FLATTEN void exponentiate(const ForwardTile<T>& tile,
+                                                    const PerRow<T>& peaks, Buffer& buffer,
+                                                    PerRow<T>& sums, const Lines written) {
     const Lines x = tile.x;
     with_strips<T>(tile.extent, {}, [&](const auto strips) HWY_ATTR {
       for (std::int64_t strip = 0; strip < strips.count(); ++strip) {
         const Vec peak = base(strips.load_rows(strip, peaks));
-        strips.sum(strip, sums, [&](const Spot& spot) HWY_ATTR {
+        const Vec sum = strips.sum(strip, [&](const Spot& spot) HWY_ATTR {
           prefetch_ahead<Stored>(spot, x);
           prefetch_ahead<Stored>(spot, written);
           const Vec power = exp_of_nonpositive(kTag, hn::Load(kTag, &buffer[spot.slot]) - peak);
           hn::Store(power, kTag, &buffer[spot.slot]);
           return power;
         });
+        strips.store_rows(sum, strip, sums);
       }
     });
   }
 
-  static HWY_NOINLINE void normalise(const ForwardTile<T>& tile, const Buffer& buffer,
-                                     const RowStates<T>& states, const Lines out) {
+  template <Held kHeld>
+  static HWY_NOINLINE HWY_FLATTEN void normalise(const ForwardTile<T>& tile, const Buffer& buffer,
+                                                 const RowStates<T>& states, const Lines out) {
+    const Lines x = tile.x;
     PerRow<T> factors;
     PerRow<T> under_mask;
     for (std::int64_t row = 0; row < tile.extent.rows(); row += kLanes) {
@@ -150,9 +157,15 @@ class ForwardSteps {
       for (std::int64_t strip = 0; strip < strips.count(); ++strip) {
         const Vec factor = strips.load_rows(strip, factors);
         const Vec dropped = strips.load_rows(strip, under_mask);
+        const Vec peak = base(strips.load_rows(strip, states.peaks));
         strips.for_each(strip, [&](const Spot& spot) HWY_ATTR {
-          const Vec probability = hn::Load(kTag, &buffer[spot.slot]) * factor;
-          store_rounded(strips.select(spot, probability, dropped), kTag, spot.in<Stored>(out));
+          Vec held = hn::Load(kTag, &buffer[spot.slot]);
+          if constexpr (kHeld == Held::scores) {
+            prefetch_ahead<Stored>(spot, x);
+            prefetch_ahead<Stored>(spot, out);
+            held = exp_of_nonpositive(kTag, held - peak);
+          }
+          store_rounded(strips.select(spot, held * factor, dropped), kTag, spot.in<Stored>(out));
         });
       }
     });

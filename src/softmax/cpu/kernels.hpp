@@ -91,10 +91,12 @@ template <class Stored>
 struct BackwardKernels {
   using T = Computed<Stored>;
 
-  /// Σ y·grad over each row's part of the tile.
-  void (*dot)(const BackwardTile<T>& tile, PerRow<T>& dots);
-  /// Given the whole rows' dots: writes `grad_x`, and adds the unscaled gradient to `bias_sums`,
+  /// For a tile of whole rows: writes `grad_x`, and adds the unscaled gradient to `bias_sums`,
   /// which hold T. Either may be absent.
+  void (*whole)(const BackwardTile<T>& tile, const Lines& grad_x, const Lines& bias_sums);
+  /// Σ y·grad over each row's part of the tile.
+  void (*survey)(const BackwardTile<T>& tile, PerRow<T>& dots);
+  /// As `whole` for a piece, given the whole rows' dots.
   void (*finish)(const BackwardTile<T>& tile, const PerRow<T>& dots, const Lines& grad_x,
                  const Lines& bias_sums);
   /// Adds `recent` to `totals`, and leaves in `recent` what rounding lost.

@@ -44,12 +44,13 @@ class Stage {
             tile.ahead[slot_]};
   }
   /// A line that repeats is held once.
-  Lines buffered(const Tile& tile, DType dtype) {
-    return {buffer_.data(), dtype, line_stride_ == 0 ? 0 : round_up(tile.width, kLeastWidth)};
+  [[nodiscard]] std::int64_t distinct_lines(const Tile& tile) const {
+    return line_stride_ == 0 ? 1 : tile.lines;
   }
+  template <class Bits>
+  [[nodiscard]] auto grid(const Tile& tile) const;
 
-  template <class From, class Convert>
-  void gather(const Tile& tile, const Lines& lines, Convert convert) const;
+  Lines buffered(const Tile& tile, DType dtype);
   void scatter(const Tile& tile, const Lines& lines) const;
 
   Operand operand_;

@@ -61,9 +61,9 @@ class Strips {
     return kAcross ? peak : hn::MaxOfLanes(kTag, peak);
   }
 
-  /// Sets `sums` to each row's sum of `term(spot)`. Adding in two levels keeps the error small.
+  /// In each lane, its row's sum of `term(spot)`. Adding in two levels keeps the error small.
   template <class Term>
-  HWY_INLINE void sum(std::int64_t strip, PerRow<T>& sums, const Term& term) const {
+  [[nodiscard]] HWY_INLINE Vec sum(std::int64_t strip, const Term& term) const {
     constexpr std::int64_t kRun = 64;
     const auto plus = [](Vec a, Vec b) HWY_ATTR { return a + b; };
     Vec total = hn::Zero(kTag);
@@ -74,7 +74,7 @@ class Strips {
       const Spot spot = overlapping_spot(strip);
       total = total + once(spot, term(spot));
     }
-    store_rows(kAcross ? total : hn::SumOfLanes(kTag, total), strip, sums);
+    return kAcross ? total : hn::SumOfLanes(kTag, total);
   }
 
   /// Zeroes the lanes that an earlier vector has covered.
@@ -172,7 +172,7 @@ HWY_INLINE void with_strips(const Extent& extent, const Lines& mask, const F& f)
 /// Asks for the same spot of the next tile, so that memory works while this one is computed.
 template <class Element>
 HWY_INLINE void prefetch_ahead(const Spot& spot, const Lines& lines) {
-  __builtin_prefetch(spot.in<Element>(lines) + lines.ahead, 0, 2);
+  __builtin_prefetch(spot.in<Element>(lines) + lines.ahead);
 }
 
 }  // namespace warpfuse::cpu::softmax::HWY_NAMESPACE

@@ -64,7 +64,8 @@ class Tiling {
 
  private:
   void choose_direction(const Loop& rows, int full_size);
-  void choose_sizes(std::int64_t capacity);
+  void choose_sizes_along(std::int64_t capacity);
+  void choose_sizes_across(std::int64_t capacity);
 
   Dim axis_;
   Dim run_{};  // the grouped dimension
