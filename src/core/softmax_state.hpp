@@ -15,16 +15,22 @@ inline constexpr T kMinusInfinity = -std::numeric_limits<T>::infinity();
 template <class T>
 inline constexpr T kLowest = std::numeric_limits<T>::lowest();
 
+inline constexpr float kLog2E = 1.4426950408889634F;
+
+#ifdef __CUDACC__
+/// Within 2 ulp. Results below the normal range become 0.
+__device__ __forceinline__ float fast_exp2(float exponent) {
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
+  return power;
+}
+#endif
+
 /// e^(score - peak). Subtracting first keeps scores near the type's limits from overflowing.
 template <class T>
 WARPFUSE_SHARED T exp_below(T score, T peak) {
 #ifdef __CUDA_ARCH__
-  if constexpr (std::is_same_v<T, float>) {
-    constexpr float kLog2E = 1.4426950408889634F;
-    float power;
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"((score - peak) * kLog2E));
-    return power;
-  }
+  if constexpr (std::is_same_v<T, float>) return fast_exp2((score - peak) * kLog2E);
 #endif
   return std::exp(score - peak);
 }

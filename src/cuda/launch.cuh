@@ -44,6 +44,7 @@ __device__ __forceinline__ void sync_cluster() {
 struct Grid {
   std::int64_t blocks;
   int cluster = 1;  ///< more needs DeviceTraits::hopper
+  int shared_bytes = 0;  ///< dynamic; with the static, at most 48 KiB
 };
 
 class Launcher {
@@ -72,6 +73,7 @@ class Launcher {
     cudaLaunchConfig_t config{};
     config.gridDim = static_cast<unsigned>(grid.blocks);
     config.blockDim = kBlock;
+    config.dynamicSmemBytes = grid.shared_bytes;
     config.stream = stream_;
     config.attrs = attributes;
     config.numAttrs = !traits_.hopper ? 0 : grid.cluster > 1 ? 2 : 1;

@@ -5,18 +5,13 @@
 #include "core/dispatch.hpp"
 #include "softmax/cuda/repack.hpp"
 #include "softmax/cuda/row_access.cuh"
+#include "softmax/cuda/row_merge.cuh"
 #include "softmax/cuda/walk.cuh"
 #include "softmax/cuda/walks.hpp"
 #include "softmax/partial_sums.hpp"
 
-#ifndef BWD_SUMS
-#define BWD_SUMS 2
-#endif
-#ifndef BWD_MANY
-#define BWD_MANY 2
-#endif
-#ifndef BWD_FEW
-#define BWD_FEW 3
+#ifndef BWD_RES
+#define BWD_RES(size) (size <= 16 ? 3 : 2)
 #endif
 namespace warpfuse::cuda {
 namespace {
@@ -36,59 +31,61 @@ struct BackwardParams {
   /// The bias's gradient, or the first split's share of it.
   RowOperand sums;
   std::int64_t split_stride;
+  /// From one step of a walk to the next.
+  bool mask_varies;
   T scale;
   Pieces<Total<T>> pieces{};
   Course<Access::kRank> course;
 };
 
-/// Writes the thread's part of one row of grad_x, and hands `use(i, d)` the same before scaling.
-template <class Access, class Merger, class Use>
-__device__ __forceinline__ void differentiate_row(const BackwardParams<Access>& p, const RowPart& part,
-                                                  Merger& merge, const Use& use) {
-  using T = typename Access::T;
-  typename Access::Values grad(p.grad, part.at[kGrad], part.place);
-  typename Access::Values y(p.y, part.at[kY], part.place);
-  const auto kept = Access::kept(p.mask, part.at[kMask], part.place);
+template <class Access>
+constexpr int kResidentBlocks = Access::kWidth == 1 ? (Access::kSize <= 4 ? 3 : 2) : BWD_RES(Access::kSize * 8 / Access::kWidth);
 
-  Total<T> own{0};
-  for_each_held<Access>(p.course.tiling.packs, [&](int i) {
-    own.sum = has_bit(kept, i) ? fma(y[i], grad[i], own.sum) : own.sum;
-  });
-  const T expected = merge(own, part.row, part.piece).sum;
-  if (p.pieces.pass == Pass::summarise) return;
-
-  grad.stay_packed();
-  y.stay_packed();
-  Access::write(p.grad_x, part.at[kGradX], part.place, [&](int i) {
-    const T unscaled = has_bit(kept, i) ? y[i] * (grad[i] - expected) : 0;
-    use(i, unscaled);
-    return unscaled * p.scale;
-  });
-}
-
-template <class Access, bool kSums, int kResidentBlocks>
-__launch_bounds__(kBlock, kResidentBlocks)
+template <class Access>
+__launch_bounds__(kBlock, kResidentBlocks<Access>)
 __global__ void differentiate(const __grid_constant__ BackwardParams<Access> p) {
   using T = typename Access::T;
-  RowMerger merge(Access::teams(p.course.tiling.teams), p.pieces);
-  const Walk<Access> walk(p.course, p.pieces.block_index());
-  if (starts_early()) {
-    const RowPart part = walk.first_row();
-    Access::prefetch(p.grad, part.at[kGrad], part.place);
-    Access::prefetch(p.y, part.at[kY], part.place);
-  }
+  constexpr int kSize = Access::kSize;
+  RowMerger merge(Access::teams(p.course.teams), p.pieces);
+  Walk<Access> walk(p.course, p.pieces.block_index());
+  const auto prefetch = [&](const Offsets& at) {
+    Access::prefetch(p.grad, at[kGrad], walk.place);
+    Access::prefetch(p.y, at[kY], walk.place);
+  };
+  if (starts_early()) prefetch(walk.at);
   await_predecessor();
 
-  T sums[Access::kSize] = {};
-  walk.for_each_row([&](const RowPart& part, bool /*is_first*/) {
-    differentiate_row(p, part, merge, [&](int i, T unscaled) { sums[i] += unscaled; });
-  });
-  if (!kSums || p.sums.data == nullptr || p.pieces.pass == Pass::summarise) return;
-  Access::write_either(p.sums, walk.origin()[kGradBias] + walk.split() * p.split_stride,
-                       walk.first_row().place, [&](int i) { return sums[i]; });
+  Bits<kSize> kept = 0;
+  T sums[kSize] = {};
+#pragma unroll 1
+  do {
+    typename Access::Values grad(p.grad, walk.at[kGrad], walk.place);
+    typename Access::Values y(p.y, walk.at[kY], walk.place);
+    if (walk.foresees_next()) prefetch(advanced(walk.at, p.course.stride));
+    if (walk.is_first() || p.mask_varies || walk.place.last == 0) kept = Access::kept(p.mask, walk.at[kMask], walk.place);
+
+    T totals[2] = {};
+    unrolled<kSize>([&](int i) {
+      if (has_bit(kept, i)) totals[i % 2] = fma(y[i], grad[i], totals[i % 2]);
+    });
+    const T expected = merge(Total<T>{totals[0] + totals[1]}, walk).sum;
+    if (p.pieces.pass == Pass::summarise) continue;
+
+    grad.stay_packed();
+    y.stay_packed();
+    Access::write(p.grad_x, walk.at[kGradX], walk.place, [&](int i) {
+      const T unscaled = has_bit(kept, i) ? y[i] * (grad[i] - expected) : 0;
+      sums[i] += unscaled;
+      return unscaled * p.scale;
+    });
+  } while (walk.advance());
+
+  if (Access::kLong || p.sums.data == nullptr || p.pieces.pass == Pass::summarise) return;
+  walk.return_to_start();
+  Access::write_either(p.sums, walk.at[kGradBias] + walk.post().split * p.split_stride, walk.place,
+                       [&](int i) { return sums[i]; });
 }
 
-template <Holding kHolding, Aligned kAligned, bool kSums, int kResidentBlocks>
 void launch_backward(const Context& context, const Backward& problem, const SoftmaxPlan& plan,
                      std::int64_t split_stride) {
   const RowDims dims = row_dims(problem.kept, problem.summed);
@@ -96,27 +93,20 @@ void launch_backward(const Context& context, const Backward& problem, const Soft
     return row_operand(frame_of(problem), operand, slot, problem.axis, dims);
   };
 
-  visit_access<kHolding, kAligned, /*kBackward=*/true>(problem.y.dtype, [&]<class Access>(Tag<Access>) {
+  visit_access<Direction::backward>(problem.y.dtype, plan.rows.batch, [&]<class Access>(Tag<Access>) {
     using T = typename Access::T;
+    const Course<Access::kRank> course(plan, frame_of(problem), problem.axis);
     const BackwardParams<Access> params{.grad_x = rows_of(problem.grad_x, kGradX),
                                         .grad = rows_of(problem.grad, kGrad),
                                         .y = rows_of(problem.y, kY),
                                         .mask = MaskOperand(rows_of(problem.mask, kMask)),
                                         .sums = rows_of(problem.grad_bias, kGradBias),
                                         .split_stride = split_stride,
+                                        .mask_varies = course.varies(kMask),
                                         .scale = static_cast<T>(problem.scale),
-                                        .course = {plan, frame_of(problem), problem.axis.size}};
-    launch_passes<Total<T>>(context, differentiate<Access, kSums, kResidentBlocks>, params, plan);
+                                        .course = course};
+    launch_passes<Total<T>>(context, differentiate<Access>, params, plan);
   });
-}
-
-auto launcher_for(const RowPlan& plan, bool sums) {
-  using enum Holding;
-  if (plan.holding == strided) return &launch_backward<strided, Aligned::maybe, true, 2>;
-  if (plan.holding == many_packs) return &launch_backward<many_packs, Aligned::yes, false, BWD_MANY>;
-  if (plan.shifted) return &launch_backward<few_packs, Aligned::maybe, true, 2>;
-  return sums ? &launch_backward<few_packs, Aligned::yes, true, BWD_SUMS>
-              : &launch_backward<few_packs, Aligned::yes, false, BWD_FEW>;
 }
 
 void sum_through_scratch(const Context& context, const Backward& problem, SoftmaxPlan plan) {
@@ -126,7 +116,7 @@ void sum_through_scratch(const Context& context, const Backward& problem, Softma
   in_parts.grad_bias = Operand{scratch.as(), compute_dtype(problem.y.dtype)}.advanced(layout.first);
   in_parts.axis.strides[kGradBias] = 1;
   in_parts.kept = plan.walks.kept = layout.kept;
-  launcher_for(plan.rows, /*sums=*/true)(context, in_parts, plan, layout.split_stride);
+  launch_backward(context, in_parts, plan, layout.split_stride);
 
   Loop loop{{problem.axis.size, {problem.axis.strides[kGradBias], 1}}};
   for (int d = 0; d < problem.kept.size(); ++d) {
@@ -154,7 +144,7 @@ void solve(const Context& context, const Backward& given) {
   }
   const SoftmaxPlan plan = plan_backward(problem, traits_of(context.device));
   if (plan.through_scratch) return sum_through_scratch(context, problem, plan);
-  launcher_for(plan.rows, problem.grad_bias.data != nullptr)(context, problem, plan, 0);
+  launch_backward(context, problem, plan, 0);
 }
 
 }  // namespace warpfuse::cuda

@@ -4,20 +4,16 @@
 // A thread takes exponentials against its own peak, without waiting for the others. Once the team
 // has merged its states, one factor for each thread turns them into probabilities.
 //
-// A team goes on through a few rows that share a row of the bias, which stays in registers.
+// A team goes on through a few rows that share a row of the bias, which is read only once.
 #include "core/dispatch.hpp"
 #include "softmax/cuda/repack.hpp"
 #include "softmax/cuda/row_access.cuh"
+#include "softmax/cuda/row_merge.cuh"
+#include "softmax/cuda/stash.cuh"
 #include "softmax/cuda/walk.cuh"
 
-#ifndef FWD_FEW
-#define FWD_FEW 2
-#endif
-#ifndef FWD_PLAIN
-#define FWD_PLAIN 3
-#endif
-#ifndef FWD_MANY
-#define FWD_MANY 2
+#ifndef FWD_RES
+#define FWD_RES(size) (size <= 16 ? 4 : size <= 40 ? 3 : 2)
 #endif
 namespace warpfuse::cuda {
 namespace {
@@ -34,8 +30,9 @@ struct ForwardParams {
   MaskOperand mask;
   RowOperand biases[kMaxBiases];
   int bias_count;
-  /// Some bias differs from one step of a walk to the next.
+  /// From one step of a walk to the next.
   bool biases_vary;
+  bool mask_varies;
   T scale;
   /// What a row that the mask empties is filled with.
   T filler;
@@ -45,116 +42,111 @@ struct ForwardParams {
 
 template <class Access>
 using Registers = typename Access::T[Access::kSize];
+template <class Access>
+using BiasStash = Stash<typename Access::T, Access::kSize>;
 
 template <class Access>
-__device__ __forceinline__ void add_up_biases(const ForwardParams<Access>& p, const RowPart& part,
-                                              Registers<Access>& sums) {
-#pragma unroll
-  for (int i = 0; i < Access::kSize; ++i) sums[i] = 0;
+__device__ __forceinline__ void stash_biases(const ForwardParams<Access>& p, const Walk<Access>& walk) {
 #pragma unroll 1
   for (int b = 0; b < p.bias_count; ++b) {
-    Access::read_either(p.biases[b], b == 0 ? part.at[kBias] : part.at[kSecondBias], part.place,
-                        p.course.tiling.packs, [&](int i, auto bias) { sums[i] += bias; });
+    Access::read_either(p.biases[b], b == 0 ? walk.at[kBias] : walk.at[kSecondBias], walk.place,
+                        [b](int first, const auto& values) { BiasStash<Access>::put(first, values, /*add=*/b > 0); });
   }
 }
 
-/// `score(i, x)` gives the score of the thread's i-th element.
-template <class Access, class Merger, class Score>
-__device__ __forceinline__ void normalise_row(const ForwardParams<Access>& p, const RowPart& part,
-                                              Merger& merge, const Score& score) {
-  using T = typename Access::T;
-  const int packs = p.course.tiling.packs;
-  const auto for_each = [packs](const auto& f) { for_each_held<Access>(packs, f); };
-  const typename Access::Values x(p.x, part.at[kX], part.place);
-  const auto kept = Access::kept(p.mask, part.at[kMask], part.place);
+/// Turns the thread's scores into exponentials against their own peak.
+template <class Access, class T = typename Access::T>
+__device__ __forceinline__ SoftmaxState<T> exponentiate(Registers<Access>& values, Bits<Access::kSize> kept) {
+  constexpr int kSize = Access::kSize;
+  if (kept != kAllBits<kSize>)
+    unrolled<kSize>([&](int i) { values[i] = has_bit(kept, i) ? values[i] : kMinusInfinity<T>; });
+  // Two chains, so that each instruction need not wait for the one before.
+  T peaks[2] = {kept != 0 ? kLowest<T> : kMinusInfinity<T>, values[1]};
+  unrolled<kSize>([&](int i) { peaks[i % 2] = fmax(peaks[i % 2], values[i]); });
+  SoftmaxState<T> own{fmax(peaks[0], peaks[1]), 0};
 
-  Registers<Access> values;
-  // All of them, or the compiler would take the rest for live from the last row.
-#pragma unroll
-  for (int i = 0; i < Access::kSize; ++i) values[i] = score(i, x[i]);
-  if (kept != all_held<Access>(packs))
-    for_each([&](int i) { values[i] = has_bit(kept, i) ? values[i] : kMinusInfinity<T>; });
-
-  SoftmaxState<T> own{kept != 0 ? kLowest<T> : kMinusInfinity<T>, 0};
-  for_each([&](int i) { own.peak = fmax(own.peak, values[i]); });
   const T base = own.base();
-  for_each([&](int i) {
-    values[i] = exp_below(values[i], base);
-    own.sum += values[i];
-  });
-
-  const SoftmaxState<T> whole = merge(own, part.row, part.piece);
-  if (p.pieces.pass == Pass::summarise) return;
-  T factor = whole.normaliser(base);
-  if (!(whole.sum > 0)) {  // no score counts, or one is NaN
-    const T masked = whole.kept_nothing() ? p.filler : 0;
-    for_each([&](int i) { values[i] = has_bit(kept, i) ? whole.sum : masked; });
-    factor = 1;
+#ifndef EXACT
+  if constexpr (Access::kWidth == 8) {
+    // One instruction scales and subtracts. Its error, |base|·2^-24, is lost in a 16-bit result.
+    const bool moderate = fabs(base) < 256;
+    if (!moderate && kept != 0) unrolled<kSize>([&](int i) { values[i] -= base; });
+    const T offset = moderate ? base * -kLog2E : 0;
+    unrolled<kSize>([&](int i) { values[i] = fast_exp2(fma(values[i], kLog2E, offset)); });
+  } else
+#endif
+  {
+    unrolled<kSize>([&](int i) { values[i] = exp_below(values[i], base); });
   }
-  Access::write(p.out, part.at[kOut], part.place, [&](int i) { return values[i] * factor; });
+  T sums[2] = {values[0], values[1]};
+  unrolled<kSize - 2>([&](int i) { sums[i % 2] += values[i + 2]; });
+  own.sum = sums[0] + sums[1];
+  return own;
 }
 
-template <class Access, bool kBiased, int kResidentBlocks>
-__launch_bounds__(kBlock, kResidentBlocks)
+template <class Access>
+constexpr int kResidentBlocks = Access::kWidth == 1 ? (Access::kSize <= 4 ? 4 : 2) : FWD_RES(Access::kSize);
+
+template <class Access>
+__launch_bounds__(kBlock, kResidentBlocks<Access>)
 __global__ void normalise(const __grid_constant__ ForwardParams<Access> p) {
   using T = typename Access::T;
-  RowMerger merge(Access::teams(p.course.tiling.teams), p.pieces);
-  const Walk<Access> walk(p.course, p.pieces.block_index());
-  if (kBiased || starts_early()) {
-    const RowPart part = walk.first_row();
-    Access::prefetch(p.x, part.at[kX], part.place);
-  }
+  constexpr int kSize = Access::kSize;
+  RowMerger merge(Access::teams(p.course.teams), p.pieces);
+  Walk<Access> walk(p.course, p.pieces.block_index());
+  const bool biased = !Access::kLong && p.bias_count > 0;
+  if (biased || starts_early()) Access::prefetch(p.x, walk.at[kX], walk.place);
   await_predecessor();
 
-  Registers<Access> biases;
-  walk.for_each_row([&](const RowPart& part, bool is_first) {
-    if (kBiased && (is_first || p.biases_vary)) {
-      if (!is_first) Access::prefetch(p.x, part.at[kX], part.place);
-      add_up_biases(p, part, biases);
+  Bits<kSize> kept = 0;
+#pragma unroll 1
+  do {
+    if (biased && (walk.is_first() || p.biases_vary)) stash_biases(p, walk);
+    const typename Access::Values x(p.x, walk.at[kX], walk.place);
+    if (walk.foresees_next()) Access::prefetch(p.x, walk.at[kX] + p.course.stride[kX], walk.place);
+    if (walk.is_first() || p.mask_varies) kept = Access::kept(p.mask, walk.at[kMask], walk.place);
+
+    Registers<Access> values;
+    if (biased) {
+      BiasStash<Access>::get([&](int i, T bias) { values[i] = fma(x[i], p.scale, bias); });
+    } else {
+      unrolled<kSize>([&](int i) { values[i] = x[i] * p.scale; });
     }
-    normalise_row(p, part, merge, [&](int i, T x) {
-      if constexpr (kBiased) return fma(x, p.scale, biases[i]);
-      return x * p.scale;
-    });
-  });
+    const SoftmaxState<T> own = exponentiate<Access>(values, kept);
+    const SoftmaxState<T> whole = merge(own, walk);
+    if (p.pieces.pass == Pass::summarise) continue;
+
+    T factor = whole.normaliser(own.base());
+    if (!(whole.sum > 0)) {  // no score counts, or one is NaN
+      const T masked = whole.kept_nothing() ? p.filler : 0;
+      unrolled<kSize>([&](int i) { values[i] = has_bit(kept, i) ? whole.sum : masked; });
+      factor = 1;
+    }
+    Access::write(p.out, walk.at[kOut], walk.place, [&](int i) { return values[i] * factor; });
+  } while (walk.advance());
 }
 
-template <Holding kHolding, Aligned kAligned, bool kBiased, int kResidentBlocks>
+template <class Access>
 void launch_forward(const Context& context, const Forward& problem, const SoftmaxPlan& plan) {
+  using T = typename Access::T;
   const RowDims dims = row_dims(problem.rows);
   const auto rows_of = [&](const Operand& operand, int slot) {
     return row_operand(problem.out, operand, slot, problem.axis, dims);
   };
-  const std::int64_t length = problem.axis.size;
-  const double filler = problem.empty_rows == EmptyRows::uniform ? 1.0 / length : 0;
-  const Offsets& step = plan.walks.walked[0].strides;
-
-  visit_access<kHolding, kAligned, /*kBackward=*/false>(problem.x.dtype, [&]<class Access>(Tag<Access>) {
-    using T = typename Access::T;
-    const ForwardParams<Access> params{
-        .out = rows_of(problem.out, kOut),
-        .x = rows_of(problem.x, kX),
-        .mask = MaskOperand(rows_of(problem.mask, kMask)),
-        .biases = {rows_of(problem.biases[0], kBias), rows_of(problem.biases[1], kSecondBias)},
-        .bias_count = (problem.biases[0].data != nullptr) + (problem.biases[1].data != nullptr),
-        .biases_vary = step[kBias] != 0 || step[kSecondBias] != 0,
-        .scale = static_cast<T>(problem.scale),
-        .filler = static_cast<T>(filler),
-        .course = {plan, problem.out, length}};
-    launch_passes<SoftmaxState<T>>(context, normalise<Access, kBiased, kResidentBlocks>, params, plan);
-  });
-}
-
-auto launcher_for(const RowPlan& plan, bool biased) {
-  using enum Holding;
-  if (plan.holding == strided) return &launch_forward<strided, Aligned::maybe, true, 2>;
-  if (plan.holding == many_packs) {
-    return plan.shifted ? &launch_forward<many_packs, Aligned::no, false, 2>
-                        : &launch_forward<many_packs, Aligned::yes, false, FWD_MANY>;
-  }
-  if (plan.shifted) return &launch_forward<few_packs, Aligned::no, true, 2>;
-  return biased ? &launch_forward<few_packs, Aligned::yes, true, FWD_FEW>
-                : &launch_forward<few_packs, Aligned::yes, false, FWD_PLAIN>;
+  const Course<Access::kRank> course(plan, problem.out, problem.axis);
+  const ForwardParams<Access> params{
+      .out = rows_of(problem.out, kOut),
+      .x = rows_of(problem.x, kX),
+      .mask = MaskOperand(rows_of(problem.mask, kMask)),
+      .biases = {rows_of(problem.biases[0], kBias), rows_of(problem.biases[1], kSecondBias)},
+      .bias_count = (problem.biases[0].data != nullptr) + (problem.biases[1].data != nullptr),
+      .biases_vary = course.varies(kBias) || course.varies(kSecondBias),
+      .mask_varies = course.varies(kMask),
+      .scale = static_cast<T>(problem.scale),
+      .filler = static_cast<T>(problem.empty_rows == EmptyRows::uniform ? 1.0 / problem.axis.size : 0),
+      .course = course};
+  launch_passes<SoftmaxState<T>>(context, normalise<Access>, params, plan,
+                                 params.bias_count > 0 ? BiasStash<Access>::kBytes : 0);
 }
 
 }  // namespace
@@ -176,7 +168,9 @@ void solve(const Context& context, const Forward& given) {
   }
 
   const SoftmaxPlan plan = plan_forward(problem, traits_of(context.device));
-  launcher_for(plan.rows, problem.biases[0].data != nullptr)(context, problem, plan);
+  visit_access<Direction::forward>(problem.x.dtype, plan.rows.batch, [&]<class Access>(Tag<Access>) {
+    launch_forward<Access>(context, problem, plan);
+  });
 }
 
 }  // namespace warpfuse::cuda

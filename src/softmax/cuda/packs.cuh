@@ -1,21 +1,16 @@
-// Wide loads and stores of packs that need not be aligned, nor whole.
+// Wide loads of packs that need not be aligned, nor whole.
 //
 // A misaligned pack is read as the aligned words round it, and shifted into place. Those words may
-// hold a neighbouring row's elements, but a pack that would leave the array is read one element at
-// a time.
+// hold a neighbouring row's elements, but a thread whose words would leave the array reads its
+// elements one by one.
 #pragma once
 
 #include <cstdint>
 
 #include "core/element.hpp"
 #include "softmax/cuda/place.cuh"
+#include "softmax/cuda/row_operand.hpp"
 
-#ifndef STORE
-#define STORE(p, v) __stwb(p, v)
-#endif
-#ifndef LOAD
-#define LOAD(p) (*(p))
-#endif
 namespace warpfuse::cuda {
 
 template <int Words>
@@ -28,27 +23,29 @@ __device__ __forceinline__ void load_words(const char* from, std::uint32_t* to) 
   } else {
 #pragma unroll
     for (int w = 0; w < Words; w += 4) {
-      const uint4 four = LOAD(reinterpret_cast<const uint4*>(from + 4 * w));
+      const uint4 four = *reinterpret_cast<const uint4*>(from + 4 * w);
       to[w] = four.x, to[w + 1] = four.y, to[w + 2] = four.z, to[w + 3] = four.w;
     }
   }
 }
 
-/// What is known at compile time of whether an operand is aligned like the frame.
-enum class Aligned : std::uint8_t { yes, no, maybe };
-
 /// A thread's packs of one operand, as memory holds them. Elements outside the row are arbitrary.
-template <int ElementBytes, int Width, int Count, Aligned kAligned>
+/// Without `kMayShift` the operand must be aligned like the frame.
+template <int ElementBytes, int Width, int Count, bool kMayShift = true>
 struct Packs {
   static constexpr int kWords = ElementBytes * Width / 4;
   std::uint32_t words[Count][kWords];
 
-  __device__ __forceinline__ Packs(const RowOperand& from, std::int64_t row, const Place& place) {
-    const char* start = from.as<const char>() + (row + place.column) * ElementBytes;
-    if (kAligned == Aligned::yes || (kAligned == Aligned::maybe && from.aligned)) {
-      read</*Shifted=*/false>(from, start, place);
+  __device__ __forceinline__ Packs(const RowOperand& from, std::int64_t offset, const Place& place) {
+    const auto* start = from.as<const Element>() + offset;
+    if (place.last == 0) {
+      unrolled<Count * kWords>([&](int w) { words[w / kWords][w % kWords] = 0; });
+    } else if (offset < from.first_wide || offset + place.distance_to<Width>(Count - 1) > from.last_wide) {
+      read_narrow(start, place);
+    } else if (kMayShift && !from.aligned) {
+      read_shifted(start, place);
     } else {
-      read</*Shifted=*/true>(from, start, place);
+      unrolled<Count>([&](int p) { load_words<kWords>(pack_at(start, place, p), words[p]); });
     }
   }
 
@@ -57,88 +54,61 @@ struct Packs {
   static constexpr int kUnit = kWords < 4 ? kWords : 4;
   using Element = std::conditional_t<ElementBytes == 1, std::uint8_t,
                                      std::conditional_t<ElementBytes == 2, std::uint16_t, std::uint32_t>>;
+  using Window = std::uint32_t[kWords + kUnit];
 
-  template <bool Shifted>
-  __device__ __forceinline__ void read(const RowOperand& from, const char* start,
-                                       const Place& place) {
-    constexpr int kLoaded = kWords + (Shifted ? kUnit : 0);
-    const int shift = Shifted ? reinterpret_cast<std::uintptr_t>(start) & (4 * kUnit - 1) : 0;
-    const char* aligned = start - shift;
-    const int step = place.step * ElementBytes;
-    const int wanted = (place.packs - 1) * step;
-    const int reachable = static_cast<int>(
-        max(min(from.end - aligned - 4 * kLoaded, static_cast<std::ptrdiff_t>(wanted)), -1L));
-    const bool starts_inside = aligned >= from.begin;
-    const auto is_wide = [&](int p) { return p * step <= reachable && (p > 0 || starts_inside); };
-
-    std::uint32_t loaded[Count][kLoaded] = {};
-#pragma unroll
-    for (int p = 0; p < Count; ++p) {
-      if (is_wide(p)) {
-#pragma unroll
-        for (int w = 0; w < kLoaded; w += kUnit)
-          load_words<kUnit>(aligned + p * step + 4 * w, loaded[p] + w);
-      }
-    }
-#pragma unroll
-    for (int p = 0; p < Count; ++p) {
-      if constexpr (Shifted) shift_down(loaded[p], shift);
-#pragma unroll
-      for (int w = 0; w < kWords; ++w) words[p][w] = loaded[p][w];
-    }
-
-    if (starts_inside && reachable >= wanted) return;
-#pragma unroll 1
-    for (int p = 0; p < place.packs; ++p) {
-      if (!is_wide(p)) read_narrow(p, reinterpret_cast<const Element*>(start + p * step), place);
-    }
+  static __device__ __forceinline__ const char* pack_at(const Element* start, const Place& place, int p) {
+    return reinterpret_cast<const char*>(start + place.distance_to<Width>(p));
   }
 
   template <int ByWords>
-  static __device__ __forceinline__ void shift_words_if(std::uint32_t (&loaded)[kWords + kUnit], int bytes) {
+  static __device__ __forceinline__ void shift_words(Window& window, int bytes) {
     if constexpr (ByWords < kUnit) {
-#pragma unroll
-      for (int w = 0; w < kWords + ByWords; ++w) loaded[w] = (bytes & 4 * ByWords) != 0 ? loaded[w + ByWords] : loaded[w];
+      unrolled<kWords + ByWords>([&](int w) { window[w] = (bytes & 4 * ByWords) != 0 ? window[w + ByWords] : window[w]; });
     }
   }
 
-  static __device__ __forceinline__ void shift_down(std::uint32_t (&loaded)[kWords + kUnit],
-                                                    int bytes) {
-    shift_words_if<2>(loaded, bytes);
-    shift_words_if<1>(loaded, bytes);
-    if constexpr (ElementBytes < 4) {
-#pragma unroll
-      for (int w = 0; w < kWords; ++w) loaded[w] = __funnelshift_r(loaded[w], loaded[w + 1], 8 * bytes);
-    }
+  __device__ __forceinline__ void read_shifted(const Element* start, const Place& place) {
+    const int bytes = static_cast<int>(reinterpret_cast<std::uintptr_t>(start)) & (4 * kUnit - 1);
+    const auto* aligned = reinterpret_cast<const Element*>(reinterpret_cast<const char*>(start) - bytes);
+    Window windows[Count];
+    unrolled<Count>([&](int p) {
+      load_words<kWords>(pack_at(aligned, place, p), windows[p]);
+      load_words<kUnit>(pack_at(aligned, place, p) + 4 * kWords, windows[p] + kWords);
+    });
+    unrolled<Count>([&](int p) {
+      Window& window = windows[p];
+      shift_words<2>(window, bytes);
+      shift_words<1>(window, bytes);
+      unrolled<kWords>([&](int w) {
+        words[p][w] = ElementBytes < 4 ? __funnelshift_r(window[w], window[w + 1], 8 * bytes) : window[w];
+      });
+    });
   }
 
-  __device__ __forceinline__ void read_narrow(int pack, const Element* elements,
-                                              const Place& place) {
-    std::uint32_t gathered[kWords] = {};
-#pragma unroll
-    for (int i = 0; i < Width; ++i) {
-      if (pack * Width + i >= place.first && pack * Width + i < place.last)
-        gathered[i * ElementBytes / 4] |= std::uint32_t{elements[i]} << i * ElementBytes % 4 * 8;
-    }
-#pragma unroll
-    for (int p = 0; p < Count; ++p) {
-#pragma unroll
-      for (int w = 0; w < kWords; ++w) words[p][w] = p == pack ? gathered[w] : words[p][w];
-    }
+  __device__ __forceinline__ void read_narrow(const Element* start, const Place& place) {
+    constexpr int kPerWord = 4 / ElementBytes;
+    const auto inside = place.inside<Width * Count>();
+    unrolled<Width * Count>([&](int i) {
+      const std::uint32_t element = has_bit(inside, i) ? start[i / Width * place.step + i % Width] : 0;
+      std::uint32_t& word = words[i / Width][i % Width / kPerWord];
+      word = i % kPerWord == 0 ? element : word | element << i % kPerWord * ElementBytes * 8;
+    });
   }
 };
 
 /// Packs of floats of any width, widened when they are used.
-template <class Stored, int Width, int Count, Aligned kAligned>
-struct FloatPacks : Packs<sizeof(Stored), Width, Count, kAligned> {
-  using Packs<sizeof(Stored), Width, Count, kAligned>::Packs;
+template <class Stored, int Width, int Count, bool kMayShift = true>
+struct FloatPacks : Packs<sizeof(Stored), Width, Count, kMayShift> {
+  using Packs<sizeof(Stored), Width, Count, kMayShift>::Packs;
+  static constexpr int kSize = Width * Count;
 
   __device__ __forceinline__ float operator[](int i) const {
     const std::uint32_t word = this->words[i / Width][i % Width * sizeof(Stored) / 4];
     if constexpr (std::is_same_v<Stored, BFloat16>) {
       return __uint_as_float(i % 2 == 0 ? word << 16U : word & 0xffff0000U);
     } else if constexpr (std::is_same_v<Stored, Half>) {
-      return __half22float2(__builtin_bit_cast(__half2_raw, word)).*(i % 2 == 0 ? &float2::x : &float2::y);
+      const float2 pair = __half22float2(__builtin_bit_cast(__half2_raw, word));
+      return i % 2 == 0 ? pair.x : pair.y;
     } else {
       return __uint_as_float(word);
     }
@@ -151,56 +121,5 @@ struct FloatPacks : Packs<sizeof(Stored), Width, Count, kAligned> {
       asm volatile("" : "+r"(this->words[w / this->kWords][w % this->kWords]));
   }
 };
-
-/// Two values, rounded in one instruction.
-template <class Stored>
-__device__ __forceinline__ std::uint32_t round_pair(float low, float high) {
-  std::uint32_t word;
-  if constexpr (std::is_same_v<Stored, Half>) {
-    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
-  } else {
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
-  }
-  return word;
-}
-
-/// Writes `value(i)` for the thread's elements of a row that is aligned like the frame. The
-/// values are computed even if `to` is absent.
-template <class Stored, int Width, int Count, class Value>
-__device__ __forceinline__ void write_packs(const Operand& to, std::int64_t row, const Place& place, const Value& value) {
-  constexpr int kPerWord = 4 / sizeof(Stored);
-#pragma unroll
-  for (int p = 0; p < Count; ++p) {
-    if (p >= place.packs) break;
-    std::uint32_t words[Width / kPerWord];
-#pragma unroll
-    for (int i = 0; i < Width; i += kPerWord) {
-      if constexpr (kPerWord == 1) {
-        words[i] = __float_as_uint(value(p * Width + i));
-      } else {
-        const float low = value(p * Width + i);
-        words[i / 2] = round_pair<Stored>(low, value(p * Width + i + 1));
-      }
-    }
-    if (to.data == nullptr) continue;
-    Stored* pack = to.as<Stored>() + (row + place.column) + p * place.step;
-    const int first = p == 0 ? place.first : 0;
-    if (first == 0 && (p + 1) * Width <= place.last) {
-#pragma unroll
-      for (int w = 0; w < Width / kPerWord; w += 4)
-        STORE(reinterpret_cast<uint4*>(pack) + w / 4, make_uint4(words[w], words[w + 1], words[w + 2], words[w + 3]));
-      continue;
-    }
-#pragma unroll
-    for (int i = 0; i < Width; ++i) {
-      if (i < first || p * Width + i >= place.last) continue;
-      if constexpr (kPerWord == 1) {
-        pack[i] = __uint_as_float(words[i]);
-      } else {
-        pack[i].bits = static_cast<std::uint16_t>(words[i / 2] >> i % 2 * 16);
-      }
-    }
-  }
-}
 
 }  // namespace warpfuse::cuda

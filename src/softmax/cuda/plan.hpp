@@ -7,47 +7,35 @@
 #include "cuda/tiling.hpp"
 #include "softmax/problems.hpp"
 
-#ifndef FWD_PACKS
-#define FWD_PACKS 5
-#endif
-#ifndef BWD_PACKS
-#define BWD_PACKS 4
-#endif
-#ifndef LONG_ELEMENTS
-#define LONG_ELEMENTS 64
-#endif
-#ifndef BWD_LONG_PACKS
-#define BWD_LONG_PACKS 8
-#endif
 namespace warpfuse::cuda {
 
-/// What a thread holds in registers. Each kind is a kernel of its own.
-enum class Holding : std::uint8_t {
-  strided,    ///< single elements, of any dtype and layout
-  few_packs,  ///< the usual case
-  many_packs  ///< for rows that take whole blocks; leaves no registers for a bias or its gradient
-};
+enum class Direction : bool { forward, backward };
 
 /// Packed kernels index at most this many dimensions of rows.
 inline constexpr int kPackedRowRank = 5;
+/// A thread that holds more packs than this has no room for a bias, its gradient, or to shift x
+/// into place. Its team is a whole block.
+inline constexpr int kFewPacks = 5;
+/// Of packs, or of single elements.
+inline constexpr int kMostHeld = 32;
 
-/// The most that a thread can hold of a row.
-constexpr Batch capacity(Holding holding, DType stored, bool backward) {
-  const int width = kPackBytes / itemsize(stored);
-  switch (holding) {
-    case Holding::few_packs:
-      return {width, backward ? BWD_PACKS : FWD_PACKS};
-    case Holding::many_packs:
-      return {width, backward ? BWD_LONG_PACKS : LONG_ELEMENTS / width};
-    default:
-      return {1, stored == DType::f64 ? 8 : 16};
+constexpr int pack_width(DType stored) { return kPackBytes / itemsize(stored); }
+
+/// Whether there is a kernel whose threads each hold `batch` of a row. A width of 1 takes any layout.
+constexpr bool has_kernel(Direction direction, DType stored, Batch batch) {
+  const int room = direction == Direction::forward ? 2 : 1;
+  if (batch.width == 1) {
+    const int most = room * (stored == DType::f64 ? 8 : 16);
+    return batch.packs == 4 || batch.packs == most / 2 || batch.packs == most;
   }
+  if (stored == DType::f64) return false;
+  return batch.packs <= kFewPacks || batch.packs == 8 ||
+         (batch.packs == 16 && stored == DType::f32 && direction == Direction::forward);
 }
 
 /// How a team of threads shares out a row.
 struct RowPlan {
-  Holding holding;
-  /// What each thread does hold.
+  /// What each thread holds.
   Batch batch;
   Teams teams;
   /// Blocks that share each row.
@@ -55,10 +43,8 @@ struct RowPlan {
   /// The pieces of a row form a cluster. Otherwise one kernel sums them up, and a second reads
   /// them again.
   bool cluster = false;
-  /// Some full-size input is aligned otherwise than the frame.
-  bool shifted = false;
 
-  [[nodiscard]] bool packed() const { return holding != Holding::strided; }
+  [[nodiscard]] bool packed() const { return batch.width > 1; }
   [[nodiscard]] bool reads_twice() const { return pieces > 1 && !cluster; }
 };
 
@@ -69,6 +55,7 @@ struct Walks {
   Loop kept;
   Loop walked;
   std::int64_t splits = 1;
+  bool prefetch = true;
 
   [[nodiscard]] std::int64_t teams() const { return iteration_count(kept) * splits; }
   [[nodiscard]] std::int64_t steps() const { return ceil_div(iteration_count(walked), splits); }

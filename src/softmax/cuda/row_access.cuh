@@ -5,11 +5,19 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 
 #include "cuda/access.cuh"
+#include "softmax/cuda/pack_stores.cuh"
 #include "softmax/cuda/packs.cuh"
+#include "softmax/cuda/plan.hpp"
 #include "softmax/cuda/raw_bits.cuh"
 
+#ifdef ONLY_BF16
+#define ONLY_PACKED && false
+#else
+#define ONLY_PACKED
+#endif
 namespace warpfuse::cuda {
 
 struct MaskOperand : RowOperand {
@@ -24,9 +32,9 @@ struct MaskOperand : RowOperand {
 
 /// A bit for each element of the packs that is not zero.
 template <int Bytes, int Width, int Count>
-__device__ __forceinline__ Bits<Width * Count> nonzero_bits(const MaskOperand& mask, std::int64_t row,
+__device__ __forceinline__ Bits<Width * Count> nonzero_bits(const MaskOperand& mask, std::int64_t offset,
                                                             const Place& place) {
-  const Packs<Bytes, Width, Count, Aligned::maybe> packs(mask, row, place);
+  const Packs<Bytes, Width, Count> packs(mask, offset, place);
   constexpr int kPerWord = 4 / Bytes;
   constexpr std::uint32_t kOnes = Bytes == 1 ? 0x01010101U : Bytes == 2 ? 0x00010001U : 1U;
   constexpr std::uint32_t kTops = kOnes << (8 * Bytes - 1);
@@ -44,78 +52,68 @@ __device__ __forceinline__ Bits<Width * Count> nonzero_bits(const MaskOperand& m
   return static_cast<Bits<Width * Count>>(std::uint64_t{halves[1]} << 32U | halves[0]);
 }
 
-template <class Stored, int Count, Aligned kFullSizeAligned, bool kWholeBlock>
+template <class Stored, int Count>
 struct PackedRows {
   using T = float;
   static constexpr int kWidth = kPackBytes / sizeof(Stored);
   static constexpr int kSize = kWidth * Count;
-  static constexpr int kGroup = kWidth;
   static constexpr int kRank = kPackedRowRank;
-  static constexpr bool kWalks = !kWholeBlock;
+  static constexpr bool kLong = Count > kFewPacks;
 
-  using Values = FloatPacks<Stored, kWidth, Count, kFullSizeAligned>;
+  using Values = FloatPacks<Stored, kWidth, Count, /*kMayShift=*/!kLong>;
 
-  /// A constant lets all of a thread's packs share one address register.
   static __device__ __forceinline__ Teams teams(Teams planned) {
-    return {kWholeBlock ? kBlockLog2 : planned.lanes_log2, 0};
+    return {kLong ? kBlockLog2 : planned.lanes_log2, 0};
   }
 
-  static __device__ __forceinline__ Bits<kSize> kept(const MaskOperand& mask, std::int64_t row,
+  static __device__ __forceinline__ Bits<kSize> kept(const MaskOperand& mask, std::int64_t offset,
                                                      const Place& place) {
     const Bits<kSize> inside = place.inside<kSize>();
     if (mask.data == nullptr) return inside;
     if (mask.stride == 0) {
-      return inside != 0 && (load_bits(mask.data, row, mask.bytes) & mask.significant) != 0 ? inside : 0;
+      return inside != 0 && (load_bits(mask.data, offset, mask.bytes) & mask.significant) != 0 ? inside : 0;
     }
-    return inside & (mask.bytes == 1 ? nonzero_bits<1, kWidth, Count>(mask, row, place)
-                                     : nonzero_bits<sizeof(Stored), kWidth, Count>(mask, row, place));
+    return inside & (mask.bytes == 1 ? nonzero_bits<1, kWidth, Count>(mask, offset, place)
+                                     : nonzero_bits<sizeof(Stored), kWidth, Count>(mask, offset, place));
   }
 
-  /// Calls `use(i, element)` for the elements of an operand that is either Stored or float.
+  /// Calls `use(first, values)` for runs of the elements of an operand that is Stored or float.
   template <class Use>
-  static __device__ __forceinline__ void read_either(const RowOperand& from, std::int64_t row,
-                                                     const Place& place, int packs, const Use& use) {
-    if (sizeof(Stored) == sizeof(float) || from.dtype != DType::f32) {
-      const FloatPacks<Stored, kWidth, Count, Aligned::maybe> values(from, row, place);
-      for_each_held<PackedRows>(packs, [&](int i) { use(i, values[i]); });
-    } else {
-    // Two packs at a time, to take no more registers.
-#pragma unroll
-    for (int skipped = 0; skipped < Count; skipped += 2) {
-      const FloatPacks<float, kWidth, 2, Aligned::maybe> values(from, row, place.part<kWidth, 2>(skipped));
-#pragma unroll
-      for (int i = 0; i < 2 * kWidth; ++i) {
-        if (skipped * kWidth + i < kSize) use(skipped * kWidth + i, values[i]);
-      }
-    }
+  static __device__ __forceinline__ void read_either(const RowOperand& from, std::int64_t offset,
+                                                     const Place& place, const Use& use) {
+    if (!kIs16Bit<Stored> || from.dtype != DType::f32) {
+      use(0, FloatPacks<Stored, kWidth, Count>(from, offset, place));
+    } else if constexpr (kIs16Bit<Stored>) {
+      // A pack at a time, to take no more registers.
+#pragma unroll 1
+      for (int p = 0; p < Count; ++p)
+        use(p * kWidth, FloatPacks<float, kWidth, 1>(from, offset + p * place.step, place.of_pack<kWidth>(p)));
     }
   }
 
   template <class Value>
-  static __device__ __forceinline__ void write(const RowOperand& to, std::int64_t row,
+  static __device__ __forceinline__ void write(const RowOperand& to, std::int64_t offset,
                                                const Place& place, const Value& value) {
-    write_packs<Stored, kWidth, Count>(to, row, place, value);
+    write_packs<Stored, kWidth, Count>(to, offset, place, value);
   }
 
   template <class Value>
-  static __device__ __forceinline__ void write_either(const RowOperand& to, std::int64_t row,
+  static __device__ __forceinline__ void write_either(const RowOperand& to, std::int64_t offset,
                                                       const Place& place, const Value& value) {
     if constexpr (kIs16Bit<Stored>) {
-      if (to.dtype == DType::f32)
-        return write_packs<float, kWidth, Count>(to, row, place, value);
+      if (to.dtype == DType::f32) return write_packs<float, kWidth, Count>(to, offset, place, value);
     }
-    write(to, row, place, value);
+    write(to, offset, place, value);
   }
 
   /// Starts the elements on their way to the L2 cache.
-  static __device__ __forceinline__ void prefetch(const RowOperand& from, std::int64_t row,
+  static __device__ __forceinline__ void prefetch(const RowOperand& from, std::int64_t offset,
                                                   const Place& place) {
-    const Stored* first = from.as<Stored>() + row + place.column;
+    if (place.last == 0 || offset < from.first_wide) return;
+    const Stored* start = from.as<Stored>() + offset;
 #pragma unroll
-    for (int p = 0; p < Count; ++p) {
-      if (p < place.packs && (p > 0 || place.first == 0))
-        asm volatile("prefetch.global.L2 [%0];" ::"l"(first + p * place.step));
-    }
+    for (int p = 0; p < Count; ++p)
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(start + place.distance_to<kWidth>(p)));
   }
 };
 
@@ -124,15 +122,15 @@ struct StridedRows {
   using T = Compute;
   static constexpr int kWidth = 1;
   static constexpr int kSize = Count;
-  static constexpr int kGroup = 4;
   static constexpr int kRank = kMaxLoopRank;
-  static constexpr bool kWalks = true;
+  static constexpr bool kLong = false;
 
   struct Values {
+    static constexpr int kSize = Count;
     T values[kSize];
 
-    __device__ __forceinline__ Values(const RowOperand& from, std::int64_t row, const Place& place) {
-      Strided::read(cursor(from, row, place), values, T{});
+    __device__ __forceinline__ Values(const RowOperand& from, std::int64_t offset, const Place& place) {
+      Strided::read(cursor(from, offset, place), values, T{});
     }
     __device__ __forceinline__ T operator[](int i) const { return values[i]; }
     __device__ __forceinline__ void stay_packed() {}
@@ -140,13 +138,13 @@ struct StridedRows {
 
   static __device__ __forceinline__ Teams teams(Teams planned) { return planned; }
 
-  static __device__ __forceinline__ Bits<kSize> kept(const MaskOperand& mask, std::int64_t row,
+  static __device__ __forceinline__ Bits<kSize> kept(const MaskOperand& mask, std::int64_t offset,
                                                      const Place& place) {
     if (mask.data == nullptr) return place.inside<kSize>();
     Bits<kSize> bits = 0;
     visit_unsigned(mask.bytes, [&]<class Element>(Tag<Element>) {
-      const Element* first = mask.as<Element>() + row + place.column * mask.stride;
-#pragma unroll 8
+      const Element* first = mask.as<Element>() + offset;
+#pragma unroll 4
       for (int i = 0; i < place.last; ++i) {
         const Element element = first[i * place.step * mask.stride];
         bits |= Bits<kSize>{(element & static_cast<Element>(mask.significant)) != 0} << i;
@@ -156,51 +154,58 @@ struct StridedRows {
   }
 
   template <class Use>
-  static __device__ __forceinline__ void read_either(const RowOperand& from, std::int64_t row,
-                                                     const Place& place, int packs, const Use& use) {
-    const Values values(from, row, place);
-    for_each_held<StridedRows>(packs, [&](int i) { use(i, values[i]); });
+  static __device__ __forceinline__ void read_either(const RowOperand& from, std::int64_t offset,
+                                                     const Place& place, const Use& use) {
+    use(0, Values(from, offset, place));
   }
 
   template <class Value>
-  static __device__ __forceinline__ void write(const RowOperand& to, std::int64_t row,
+  static __device__ __forceinline__ void write(const RowOperand& to, std::int64_t offset,
                                                const Place& place, const Value& value) {
     T values[kSize];
-#pragma unroll
-    for (int i = 0; i < kSize; ++i) values[i] = value(i);
-    if (to.data != nullptr) Strided::write(cursor(to, row, place), values);
+    unrolled<kSize>([&](int i) { values[i] = value(i); });
+    if (to.data != nullptr) Strided::write(cursor(to, offset, place), values);
   }
 
   template <class Value>
-  static __device__ __forceinline__ void write_either(const RowOperand& to, std::int64_t row,
+  static __device__ __forceinline__ void write_either(const RowOperand& to, std::int64_t offset,
                                                       const Place& place, const Value& value) {
-    write(to, row, place, value);
+    write(to, offset, place, value);
   }
 
   static __device__ __forceinline__ void prefetch(const RowOperand&, std::int64_t, const Place&) {}
 
  private:
-  static __device__ __forceinline__ Cursor cursor(const RowOperand& operand, std::int64_t row,
+  static __device__ __forceinline__ Cursor cursor(const RowOperand& operand, std::int64_t offset,
                                                   const Place& place) {
-    return {operand, row + place.column * operand.stride, operand.stride,
-            {place.step, place.last * place.step}};
+    return {operand, offset, operand.stride, {place.step, place.last * place.step}};
   }
 };
 
-/// Calls `f(Tag<Access>{})` with the access that holds rows of `dtype` in this way.
-template <Holding kHolding, Aligned kAligned, bool kBackward, class F>
-void visit_access(DType dtype, const F& f) {
+/// Calls `f(Tag<Access>{})` with the access that holds `batch` of each row of `dtype`.
+template <Direction kDirection, class F>
+void visit_access(DType dtype, Batch batch, const F& f) {
   visit_stored(dtype, [&]<class Stored>(Tag<Stored>) {
-    constexpr int kCount = capacity(kHolding, kDTypeOf<Stored>, kBackward).packs;
+    const auto try_count = [&]<int kCount>() {
+      constexpr DType kDType = kDTypeOf<Stored>;
 #ifdef ONLY_BF16
-    if constexpr (!std::is_same_v<Stored, BFloat16> || kHolding == Holding::strided) {} else
+      if constexpr (kDType == DType::bf16) {
 #endif
-    if constexpr (kKindOf<Stored> != Kind::real) {
-      return;
-    } else if constexpr (kHolding == Holding::strided) {
-      f(Tag<StridedRows<std::conditional_t<kIs16Bit<Stored>, float, Stored>, kCount>>{});
-    } else if constexpr (sizeof(Stored) <= sizeof(float)) {
-      f(Tag<PackedRows<Stored, kCount, kAligned, kHolding == Holding::many_packs>>{});
+      if constexpr (has_kernel(kDirection, kDType, {1, kCount}) ONLY_PACKED) {
+        using Compute = std::conditional_t<kIs16Bit<Stored>, float, Stored>;
+        if (batch.width == 1 && batch.packs == kCount) f(Tag<StridedRows<Compute, kCount>>{});
+      }
+      if constexpr (has_kernel(kDirection, kDType, {pack_width(kDType), kCount})) {
+        if (batch.width > 1 && batch.packs == kCount) f(Tag<PackedRows<Stored, kCount>>{});
+      }
+#ifdef ONLY_BF16
+      }
+#endif
+    };
+    if constexpr (kKindOf<Stored> == Kind::real) {
+      [&]<int... kCounts>(std::integer_sequence<int, kCounts...>) {
+        (try_count.template operator()<kCounts + 1>(), ...);
+      }(std::make_integer_sequence<int, kMostHeld>{});
     }
   });
 }

@@ -72,15 +72,19 @@ class RowMerger {
 #endif
   }
 
-  /// The whole row's state; in the summarising pass, the piece's. A spare team's `row` is negative.
-  __device__ __forceinline__ State operator()(State own, std::int64_t row, std::int64_t piece) {
-    if (pieces_.pass == Pass::finish) own = stored_states(row);
+  /// The whole row's state; in the summarising pass, the piece's. `where` has a `piece()` and a
+  /// `row()`, which is negative for a spare team.
+  template <class Where>
+  __device__ __forceinline__ State operator()(State own, const Where& where) {
+    if (pieces_.pass == Pass::finish) own = stored_states(where.row());
     own = merge_lanes(own, 1 << teams_.shift, min(teams_.lanes() << teams_.shift, kWarp));
     if (teams_.lanes_log2 + teams_.shift <= kWarpLog2) return own;
     own = pieces_.pass == Pass::clustered ? across_cluster(own) : across_warps(own);
     ++round_;
-    if (pieces_.pass == Pass::summarise && row >= 0 && teams_.lane_of(thread()) == 0)
-      pieces_.states[row * pieces_.count + piece] = own;
+    if (pieces_.pass == Pass::summarise && teams_.lane_of(thread()) == 0) {
+      const std::int64_t row = where.row();
+      if (row >= 0) pieces_.states[row * pieces_.count + where.piece()] = own;
+    }
     return own;
   }
 
@@ -150,23 +154,28 @@ class RowMerger {
   int round_ = 0;
 };
 
+struct RowOfBlock {
+  [[nodiscard]] __device__ std::int64_t row() const { return blockIdx.x; }
+  [[nodiscard]] __device__ std::int64_t piece() const { return 0; }
+};
+
 /// A block merges one row's states into the first.
 template <class State>
 __launch_bounds__(kBlock)
 __global__ void merge_pieces(const __grid_constant__ Pieces<State> pieces) {
   const Teams whole_block{kBlockLog2, 0};
   await_predecessor();
-  const State total = RowMerger(whole_block, pieces)(State::of_nothing(), blockIdx.x, 0);
+  const State total = RowMerger(whole_block, pieces)(State::of_nothing(), RowOfBlock{});
   if (threadIdx.x == 0) pieces.states[blockIdx.x * pieces.count] = total;
 }
 
 /// Launches `kernel` once, or twice if the plan reads twice. It fills in `params.pieces`.
 template <class State, class Params>
 void launch_passes(const Context& context, void (*kernel)(Params), Params params,
-                   const SoftmaxPlan& whole) {
+                   const SoftmaxPlan& whole, int shared_bytes = 0) {
   const RowPlan& plan = whole.rows;
   const Launcher launch(context);
-  const Grid grid{whole.groups() * plan.pieces, plan.cluster ? static_cast<int>(plan.pieces) : 1};
+  const Grid grid{whole.groups() * plan.pieces, plan.cluster ? static_cast<int>(plan.pieces) : 1, shared_bytes};
   Pieces<State>& pieces = params.pieces;
   pieces = {plan.cluster ? Pass::clustered : Pass::only, plan.pieces, nullptr, 0};
   if (!plan.reads_twice()) return launch(kernel, grid, params);

@@ -37,9 +37,9 @@ inline bool aligned_like(const Operand& frame, const Operand& operand, int slot,
 
 struct RowOperand : Operand {
   std::int64_t stride;  ///< along a row
-  /// The memory from the lowest element to past the highest. A wide load may stray within it.
-  const char* begin;
-  const char* end;
+  /// The offsets of the packs whose wide loads stay between the lowest element and the highest.
+  std::int64_t first_wide;
+  std::int64_t last_wide;
   bool aligned;  ///< like the frame
 };
 
@@ -53,8 +53,10 @@ inline RowOperand row_operand(const Operand& frame, const Operand& operand, int 
   };
   extend(axis);
   std::for_each(dims.begin(), dims.end(), extend);
-  return {operand, axis.strides[slot], operand.advanced(lowest).as<const char>(),
-          operand.advanced(highest + 1).as<const char>(), aligned_like(frame, operand, slot, dims)};
+  const bool aligned = aligned_like(frame, operand, slot, dims);
+  const int width = kPackBytes / itemsize(frame.dtype);
+  const int overhang = aligned ? 0 : width;
+  return {operand, axis.strides[slot], lowest + overhang, highest + 1 - width - overhang, aligned};
 }
 
 }  // namespace warpfuse::cuda

@@ -42,7 +42,6 @@ bool writes_sums_directly(const Backward& problem, const RowPlan& plan) {
 
 Walks short_walks(const Loop& rows, const RowPlan& plan, std::initializer_list<int> held_slots,
                   DeviceTraits device) {
-  if (plan.holding == Holding::many_packs) return {rows, folded({})};
   const std::int64_t blocks = ceil_div(iteration_count(rows), plan.teams.per_block()) * plan.pieces;
   const std::int64_t wanted =
       std::min<std::int64_t>(blocks / (device.multiprocessors * TUNED(least_blocks, 8)), TUNED(steps, 4));
@@ -64,7 +63,7 @@ Walks short_walks(const Loop& rows, const RowPlan& plan, std::initializer_list<i
   const Dim walked = std::exchange(kept[best], Dim{1, {}});
   return {folded(kept),
           {walked},
-          round_up(ceil_div(walked.size, wanted), alignment_period(walked, plan.batch.width))};
+          round_up(ceil_div(walked.size, wanted), alignment_period(walked, plan.batch.width)), TUNED(pf, true)};
 }
 
 std::optional<SoftmaxPlan> summing_walks(const Backward& problem, const RowPlan& plan,
@@ -93,7 +92,7 @@ std::optional<SoftmaxPlan> summing_walks(const Backward& problem, const RowPlan&
     if (best == 0 || cost < least_cost) best = splits, least_cost = cost;
   }
   if (best == 0) return std::nullopt;
-  return SoftmaxPlan{plan, {problem.kept, problem.summed, best}, best > 1 || !direct};
+  return SoftmaxPlan{plan, {problem.kept, problem.summed, best, TUNED(pf, true)}, best > 1 || !direct};
 }
 
 PartialSumsLayout partial_sums_layout(const Backward& problem, int width, std::int64_t splits) {
