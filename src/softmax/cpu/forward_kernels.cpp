@@ -32,7 +32,7 @@ class ForwardSteps {
     clear(tile.extent, states);
     score(tile, buffer, states.peaks);
     exponentiate(tile, states.peaks, buffer, states.sums, out);
-    normalise<Held::powers>(tile, buffer, states, out);
+    normalise(tile, buffer, states, out);
   }
 
   static void survey(const ForwardTile<T>& tile, RowStates<T>& states) {
@@ -57,13 +57,11 @@ class ForwardSteps {
     RowStates<T> unused;
     clear(tile.extent, unused);
     score(tile, buffer, unused.peaks);
-    normalise<Held::scores>(tile, buffer, states, out);
+    exponentiate(tile, states.peaks, buffer, unused.sums, out);
+    normalise(tile, buffer, states, out);
   }
 
  private:
-  /// What the buffer holds.
-  enum class Held : std::uint8_t { scores, powers };
-
   /// As SoftmaxState::base.
   static HWY_INLINE Vec base(Vec peak) { return hn::Max(peak, hn::Set(kTag, kLowest<T>)); }
 
@@ -138,10 +136,8 @@ class ForwardSteps {
     });
   }
 
-  template <Held kHeld>
   static HWY_NOINLINE HWY_FLATTEN void normalise(const ForwardTile<T>& tile, const Buffer& buffer,
                                                  const RowStates<T>& states, const Lines out) {
-    const Lines x = tile.x;
     PerRow<T> factors;
     PerRow<T> under_mask;
     for (std::int64_t row = 0; row < tile.extent.rows(); row += kLanes) {
@@ -157,15 +153,9 @@ class ForwardSteps {
       for (std::int64_t strip = 0; strip < strips.count(); ++strip) {
         const Vec factor = strips.load_rows(strip, factors);
         const Vec dropped = strips.load_rows(strip, under_mask);
-        const Vec peak = base(strips.load_rows(strip, states.peaks));
         strips.for_each(strip, [&](const Spot& spot) HWY_ATTR {
-          Vec held = hn::Load(kTag, &buffer[spot.slot]);
-          if constexpr (kHeld == Held::scores) {
-            prefetch_ahead<Stored>(spot, x);
-            prefetch_ahead<Stored>(spot, out);
-            held = exp_of_nonpositive(kTag, held - peak);
-          }
-          store_rounded(strips.select(spot, held * factor, dropped), kTag, spot.in<Stored>(out));
+          const Vec probability = hn::Load(kTag, &buffer[spot.slot]) * factor;
+          store_rounded(strips.select(spot, probability, dropped), kTag, spot.in<Stored>(out));
         });
       }
     });
