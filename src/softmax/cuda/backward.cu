@@ -10,9 +10,6 @@
 #include "softmax/cuda/walks.hpp"
 #include "softmax/partial_sums.hpp"
 
-#ifndef BWD_RES
-#define BWD_RES(size) (size <= 16 ? 3 : 2)
-#endif
 namespace warpfuse::cuda {
 namespace {
 
@@ -39,10 +36,7 @@ struct BackwardParams {
 };
 
 template <class Access>
-constexpr int kResidentBlocks = Access::kWidth == 1 ? (Access::kSize <= 4 ? 3 : 2) : BWD_RES(Access::kSize * 8 / Access::kWidth);
-
-template <class Access>
-__launch_bounds__(kBlock, kResidentBlocks<Access>)
+__launch_bounds__(kBlock, resident_blocks(Direction::backward, Access::kBatch))
 __global__ void differentiate(const __grid_constant__ BackwardParams<Access> p) {
   using T = typename Access::T;
   constexpr int kSize = Access::kSize;

@@ -12,9 +12,6 @@
 #include "softmax/cuda/stash.cuh"
 #include "softmax/cuda/walk.cuh"
 
-#ifndef FWD_RES
-#define FWD_RES(size) (size <= 16 ? 4 : size <= 40 ? 3 : 2)
-#endif
 namespace warpfuse::cuda {
 namespace {
 
@@ -66,16 +63,13 @@ __device__ __forceinline__ SoftmaxState<T> exponentiate(Registers<Access>& value
   SoftmaxState<T> own{fmax(peaks[0], peaks[1]), 0};
 
   const T base = own.base();
-#ifndef EXACT
   if constexpr (Access::kWidth == 8) {
     // One instruction scales and subtracts. Its error, |base|·2^-24, is lost in a 16-bit result.
     const bool moderate = fabs(base) < 256;
     if (!moderate && kept != 0) unrolled<kSize>([&](int i) { values[i] -= base; });
     const T offset = moderate ? base * -kLog2E : 0;
     unrolled<kSize>([&](int i) { values[i] = fast_exp2(fma(values[i], kLog2E, offset)); });
-  } else
-#endif
-  {
+  } else {
     unrolled<kSize>([&](int i) { values[i] = exp_below(values[i], base); });
   }
   T sums[2] = {values[0], values[1]};
@@ -85,10 +79,7 @@ __device__ __forceinline__ SoftmaxState<T> exponentiate(Registers<Access>& value
 }
 
 template <class Access>
-constexpr int kResidentBlocks = Access::kWidth == 1 ? (Access::kSize <= 4 ? 4 : 2) : FWD_RES(Access::kSize);
-
-template <class Access>
-__launch_bounds__(kBlock, kResidentBlocks<Access>)
+__launch_bounds__(kBlock, resident_blocks(Direction::forward, Access::kBatch))
 __global__ void normalise(const __grid_constant__ ForwardParams<Access> p) {
   using T = typename Access::T;
   constexpr int kSize = Access::kSize;

@@ -16,6 +16,7 @@ inline constexpr int kPackedRowRank = 5;
 /// A thread that holds more packs than this has no room for a bias, its gradient, or to shift x
 /// into place. Its team is a whole block.
 inline constexpr int kFewPacks = 5;
+inline constexpr int kManyPacks = 8;
 /// Of packs, or of single elements.
 inline constexpr int kMostHeld = 32;
 
@@ -29,8 +30,16 @@ constexpr bool has_kernel(Direction direction, DType stored, Batch batch) {
     return batch.packs == 4 || batch.packs == most / 2 || batch.packs == most;
   }
   if (stored == DType::f64) return false;
-  return batch.packs <= kFewPacks || batch.packs == 8 ||
-         (batch.packs == 16 && stored == DType::f32 && direction == Direction::forward);
+  return batch.packs <= kFewPacks || batch.packs == kManyPacks ||
+         (batch.packs == 2 * kManyPacks && stored == DType::f32 && direction == Direction::forward);
+}
+
+/// The blocks on each multiprocessor that a kernel's registers must allow.
+constexpr int resident_blocks(Direction direction, Batch batch) {
+  const bool forward = direction == Direction::forward;
+  if (batch.width == 1) return batch.packs <= 4 ? (forward ? 4 : 3) : (forward && batch.packs <= 8 ? 3 : 2);
+  if (!forward) return batch.packs <= 2 ? 3 : 2;
+  return batch.size() <= 16 ? 4 : batch.size() <= 40 ? 3 : 2;
 }
 
 /// How a team of threads shares out a row.
@@ -43,6 +52,10 @@ struct RowPlan {
   /// The pieces of a row form a cluster. Otherwise one kernel sums them up, and a second reads
   /// them again.
   bool cluster = false;
+  /// Rows that a team should work through, if there are enough and it sums none.
+  int steps = 1;
+  /// Threads have too little on its way from memory unless they also ask for their next row.
+  bool prefetch = false;
 
   [[nodiscard]] bool packed() const { return batch.width > 1; }
   [[nodiscard]] bool reads_twice() const { return pieces > 1 && !cluster; }
@@ -55,7 +68,6 @@ struct Walks {
   Loop kept;
   Loop walked;
   std::int64_t splits = 1;
-  bool prefetch = true;
 
   [[nodiscard]] std::int64_t teams() const { return iteration_count(kept) * splits; }
   [[nodiscard]] std::int64_t steps() const { return ceil_div(iteration_count(walked), splits); }

@@ -57,6 +57,7 @@ struct PackedRows {
   using T = float;
   static constexpr int kWidth = kPackBytes / sizeof(Stored);
   static constexpr int kSize = kWidth * Count;
+  static constexpr Batch kBatch{kWidth, Count};
   static constexpr int kRank = kPackedRowRank;
   static constexpr bool kLong = Count > kFewPacks;
 
@@ -122,6 +123,7 @@ struct StridedRows {
   using T = Compute;
   static constexpr int kWidth = 1;
   static constexpr int kSize = Count;
+  static constexpr Batch kBatch{kWidth, Count};
   static constexpr int kRank = kMaxLoopRank;
   static constexpr bool kLong = false;
 

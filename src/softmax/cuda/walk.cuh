@@ -19,7 +19,7 @@ struct Course {
         lead(lead_of(frame, plan.rows.batch.width)),
         steps(static_cast<int>(plan.walks.steps())),
         evenly(plan.walks.walked.size() == 1),
-        prefetch(plan.walks.prefetch),
+        prefetch(plan.rows.prefetch && evenly),
         // Teams and blocks that run together should read neighbouring memory.
         pieces_inner(teams.shift == 0),
         splits_inner(teams.shift == 0 &&
@@ -82,7 +82,7 @@ class Walk {
 
   [[nodiscard]] __device__ __forceinline__ bool is_first() const { return step_ == 0; }
   [[nodiscard]] __device__ __forceinline__ bool foresees_next() const {
-    return course_.evenly && course_.prefetch && step_ + 1 < live_steps_;
+    return course_.prefetch && step_ + 1 < live_steps_;
   }
 
   /// False at the end.

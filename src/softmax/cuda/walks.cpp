@@ -14,9 +14,6 @@ namespace {
 
 using softmax_family::Backward;
 
-/// Of the kernel that sums a bias's gradient, on each multiprocessor.
-constexpr int kResidentSummingBlocks = 2;
-
 /// After how many steps along `dim` the frame's alignment repeats.
 std::int64_t alignment_period(const Dim& dim, int width) {
   return width / std::gcd(dim.strides[0], width);
@@ -44,7 +41,7 @@ Walks short_walks(const Loop& rows, const RowPlan& plan, std::initializer_list<i
                   DeviceTraits device) {
   const std::int64_t blocks = ceil_div(iteration_count(rows), plan.teams.per_block()) * plan.pieces;
   const std::int64_t wanted =
-      std::min<std::int64_t>(blocks / (device.multiprocessors * TUNED(least_blocks, 8)), TUNED(steps, 4));
+      std::min<std::int64_t>(blocks / (device.multiprocessors * TUNED(least_blocks, 8)), plan.steps);
 
   int best = -1;
   std::int64_t best_worth = 1;
@@ -63,7 +60,7 @@ Walks short_walks(const Loop& rows, const RowPlan& plan, std::initializer_list<i
   const Dim walked = std::exchange(kept[best], Dim{1, {}});
   return {folded(kept),
           {walked},
-          round_up(ceil_div(walked.size, wanted), alignment_period(walked, plan.batch.width)), TUNED(pf, true)};
+          round_up(ceil_div(walked.size, wanted), alignment_period(walked, plan.batch.width))};
 }
 
 std::optional<SoftmaxPlan> summing_walks(const Backward& problem, const RowPlan& plan,
@@ -74,7 +71,7 @@ std::optional<SoftmaxPlan> summing_walks(const Backward& problem, const RowPlan&
   const std::int64_t kept = iteration_count(problem.kept);
   const std::int64_t summed = iteration_count(problem.summed);
   const std::int64_t resident_teams = std::max<std::int64_t>(
-      device.multiprocessors * TUNED(resident, kResidentSummingBlocks) * plan.teams.per_block() / plan.pieces, 1);
+      device.multiprocessors * resident_blocks(Direction::backward, plan.batch) * plan.teams.per_block() / plan.pieces, 1);
   const bool direct = writes_sums_directly(problem, plan);
   const std::int64_t limit =
       softmax_family::partial_sums_limit(kept * summed * problem.axis.size, problem.y.dtype);
@@ -92,7 +89,7 @@ std::optional<SoftmaxPlan> summing_walks(const Backward& problem, const RowPlan&
     if (best == 0 || cost < least_cost) best = splits, least_cost = cost;
   }
   if (best == 0) return std::nullopt;
-  return SoftmaxPlan{plan, {problem.kept, problem.summed, best, TUNED(pf, true)}, best > 1 || !direct};
+  return SoftmaxPlan{plan, {problem.kept, problem.summed, best}, best > 1 || !direct};
 }
 
 PartialSumsLayout partial_sums_layout(const Backward& problem, int width, std::int64_t splits) {
