@@ -12,7 +12,7 @@ void run_tasks(std::int64_t count, void (*run)(const void* body, std::int64_t ta
 
 /// Calls `body(task)` for each task in [0, count), on several threads. The body must not throw.
 ///
-/// Callers cut their work by its shape alone, never by the thread count: that is what makes results
+/// Callers cut their sums by shape alone, never by the thread count: that is what makes results
 /// repeatable to the bit.
 template <class Body>
 void parallel_for(std::int64_t count, const Body& body) {

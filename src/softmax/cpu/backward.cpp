@@ -94,13 +94,15 @@ Tiling tiling_of(const Backward& problem) {
 /// How the groups of a tiling add to a bias's gradient.
 struct Sharing {
   Sharing(const Backward& problem, const Tiling& tiling) {
+    // With this many jobs, cutting finer gains less in balance than it costs.
+    constexpr std::int64_t kEnoughJobs = 64;
     // This also keeps the shares' scratch within a sixteenth of the input.
     constexpr std::int64_t kLeastStepsInShare = 16;
     const Loop& loop = tiling.group_loop();
     targets = iteration_count({loop.begin(), loop.begin() + problem.kept.size()});
     steps = tiling.groups() / targets;
     shares = std::clamp<std::int64_t>(steps / kLeastStepsInShare, 1,
-                                      ceil_div(kEnoughTasks, targets * tiling.pieces()));
+                                      ceil_div(kEnoughJobs, targets * tiling.pieces()));
   }
 
   [[nodiscard]] Range steps_of(std::int64_t share) const {

@@ -9,17 +9,16 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 
 #include "core/scratch.hpp"
 #include "cpu/parallel.hpp"
 #include "softmax/cpu/kernels.hpp"
 #include "softmax/cpu/tiling.hpp"
+#include "warpfuse/runtime.hpp"
 
 namespace warpfuse::cpu::softmax {
-
-/// With this many tasks, cutting finer gains less in balance than it costs.
-inline constexpr std::int64_t kEnoughTasks = 64;
 
 /// Calls `f(Tag<Stored>{})` for the type that stores a real dtype.
 template <class F>
@@ -52,9 +51,19 @@ void for_each_span(const Problem& problem, const Tiling& tiling, const Body& bod
                        });
 }
 
+/// Pairwise, into the first span's states. Each span's lie `pitch` after the one before.
+/// Inlined copies could fuse their multiplications differently, and so differ in their bits.
 template <class State>
-void merge_rows(State* states, const State* others, std::int64_t rows) {
-  for (std::int64_t row = 0; row < rows; ++row) states[row] = states[row].merged(others[row]);
+[[gnu::noinline]] void merge_spans(State* states, std::int64_t pitch, std::int64_t spans,
+                                   std::int64_t rows) {
+  for (std::int64_t gap = 1; gap < spans; gap *= 2) {
+    for (std::int64_t span = 0; span + gap < spans; span += 2 * gap) {
+      State* earlier = states + span * pitch;
+      for (std::int64_t row = 0; row < rows; ++row) {
+        earlier[row] = earlier[row].merged(earlier[gap * pitch + row]);
+      }
+    }
+  }
 }
 
 /// The states of all the rows, found by a pass of its own. Rows of one piece need none.
@@ -75,18 +84,12 @@ class Survey {
                           [&](Worker& worker, const Group& group, std::int64_t span) {
                             worker.survey(group, tiling.span(span), of_span(group, span));
                           });
-    // Pairwise, into the first span's.
     const std::int64_t spans = tiling.spans();
     for_each_job<Worker>(problem, tiling, tiling.groups(),
                          tiling.rows() / tiling.groups() * spans * kElementsInAMerge,
                          [&](Worker& /*worker*/, std::int64_t index) {
                            const Group group = tiling.group(index);
-                           for (std::int64_t gap = 1; gap < spans; gap *= 2) {
-                             for (std::int64_t span = 0; span + gap < spans; span += 2 * gap) {
-                               merge_rows(of_span(group, span), of_span(group, span + gap),
-                                          group.rows);
-                             }
-                           }
+                           merge_spans(of_span(group, 0), tiling.rows(), spans, group.rows);
                          });
   }
 
@@ -101,31 +104,39 @@ class Survey {
   Scratch scratch_;
 };
 
+/// The most states, over a group's rows and spans, that a task keeps for itself.
+inline constexpr std::int64_t kMostStatesInTask = 4 * kMaxGroupRows;
+
 /// Both passes over long rows in one task, so that the second finds them in the cache.
 template <class Worker>
 void survey_and_finish(Worker& worker, const Tiling& tiling, const Group& group) {
-  PerRow<typename Worker::State> states;
-  PerRow<typename Worker::State> of_span;
-  worker.survey(group, tiling.span(0), states.data());
-  for (std::int64_t span = 1; span < tiling.spans(); ++span) {
-    worker.survey(group, tiling.span(span), of_span.data());
-    merge_rows(states.data(), of_span.data(), group.rows);
+  std::array<typename Worker::State, kMostStatesInTask> states;
+  for (std::int64_t span = 0; span < tiling.spans(); ++span) {
+    worker.survey(group, tiling.span(span), &states[span * group.rows]);
   }
+  merge_spans(states.data(), group.rows, tiling.spans(), group.rows);
   worker.finish(group, {0, tiling.pieces()}, states.data());
+}
+
+/// Whether whole groups keep the threads evenly busy. This may depend on their number, since the
+/// pieces, and the order in which they merge, are the same either way.
+inline bool groups_make_tasks(const Tiling& tiling) {
+  constexpr std::int64_t kGroupsToEvenOut = 8;
+  if (tiling.spans() == 1) return true;
+  if (tiling.spans() * tiling.group_rows() > kMostStatesInTask) return false;
+  const int threads = get_num_threads();
+  return tiling.groups() % threads == 0 || tiling.groups() >= kGroupsToEvenOut * threads;
 }
 
 template <class Worker, class Problem>
 void run_rows(const Context& context, const Problem& problem, const Tiling& tiling) {
-  constexpr std::int64_t kMostCachedElements = 1 << 20;
-  const bool rows_are_tasks =
-      tiling.groups() >= kEnoughTasks && tiling.group_elements() <= kMostCachedElements;
-  if (tiling.spans() == 1 || rows_are_tasks) {
+  if (groups_make_tasks(tiling)) {
+    const auto run_group = [&](Worker& worker, std::int64_t index) {
+      if (tiling.pieces() == 1) return worker.whole(tiling.group(index));
+      survey_and_finish(worker, tiling, tiling.group(index));
+    };
     return for_each_job<Worker>(problem, tiling, tiling.groups(), tiling.group_elements(),
-                                [&](Worker& worker, std::int64_t index) {
-                                  if (tiling.pieces() == 1)
-                                    return worker.whole(tiling.group(index));
-                                  survey_and_finish(worker, tiling, tiling.group(index));
-                                });
+                                run_group);
   }
   const Survey<Worker> survey(context, problem, tiling);
   for_each_span<Worker>(problem, tiling,

@@ -52,6 +52,7 @@ class Tiling {
   [[nodiscard]] const Loop& group_loop() const { return group_loop_; }
   [[nodiscard]] std::int64_t groups() const { return groups_; }
   [[nodiscard]] std::int64_t rows() const { return groups_ / groups_in_run_ * run_.size; }
+  [[nodiscard]] std::int64_t group_rows() const { return group_rows_; }
   [[nodiscard]] std::int64_t group_elements() const { return group_rows_ * axis_.size; }
   [[nodiscard]] Group group(std::int64_t index) const;
 

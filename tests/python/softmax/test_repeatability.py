@@ -5,7 +5,7 @@ import pytest
 from softmax.cases import typical_case
 from support import data
 from support.backends import on_gpu, once_on_cpu, only_on
-from support.dtypes import BF16, F32
+from support.dtypes import BF16, F32, F64
 from support.threads import cpu_threads, run_together
 from support.tolerances import assert_same_bits
 
@@ -14,6 +14,8 @@ PROBLEMS = [
     ((300007,), None, [], -1),
     ((3, 70001), (70001,), [(70001,)], -1),
     ((150, 1, 37, 37), (150, 1, 1, 37), [(1, 1, 37, 37)], -1),
+    ((3, 100003), (100003,), [], -1),
+    ((3001, 33), None, [], 0),
     ((5000, 32), None, [(32,)], -1),
     ((3001, 40), (3001, 1), [(3001, 1)], 0),
 ]
@@ -51,8 +53,9 @@ def test_many_runs(backend, rng, problem, dtype):
 
 @only_on("numpy")
 @each_problem
-def test_every_thread_count(backend, rng, problem):
-    for case in both_directions(rng, problem):
+@pytest.mark.parametrize("dtype", [F32, F64], ids=str)
+def test_every_thread_count(backend, rng, problem, dtype):
+    for case in both_directions(rng, problem, dtype):
         inputs = case.place(backend)
         with cpu_threads(1):
             alone = case.verify(backend, case.call(inputs))

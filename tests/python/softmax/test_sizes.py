@@ -160,6 +160,17 @@ def test_long_rows_in_other_layouts(backend, rng, dtype, layout):
         case.check_in_place(backend, layout)
 
 
+@each_itemsize
+def test_operands_whose_rows_and_columns_are_swapped(backend, rng, dtype):
+    for shape in [(35, 9), (35, 250), (35, 257), (35, 490), (7, 2300), (300, 70), (33, 4111)]:
+        forward = typical_case(rng, shape, dtype, shape, [shape[1:], shape])
+        backward = forward.backward(data.noise(rng, shape, dtype))
+        forward.check(backend, PACKED, out_layout=TRANSPOSED)
+        for case in (forward, backward):
+            for name in case.operands:
+                case.check(backend, {name: TRANSPOSED})
+
+
 @each_dtype
 @pytest.mark.parametrize("length", [13, 64, 301, 2048, 20001])
 def test_operands_aligned_unlike_each_other(backend, rng, dtype, length):
