@@ -1,7 +1,7 @@
 """Device time of JAX's calls, which cannot be captured in a graph from outside.
 
 The calls are queued behind a long-running program, so the GPU never waits for the host. Their time
-is how much later the queue empties than it does with that program alone.
+runs from when one result is ready to when a later one is.
 """
 
 import itertools
@@ -17,10 +17,12 @@ from warpfuse.bench.peers import Jax
 
 # About 11 ms at 3 TB/s: several times what the host takes to queue the most programs.
 STALL_FLOATS, STALL_PASSES = 2**27, 32
-MOST_PROGRAMS = 24  # JAX makes the host wait once 32 are in flight
+# Not timed: the host notices results late for some hundred microseconds after the stall ends.
+LEADING_PROGRAMS = 8
+MOST_PROGRAMS = 22  # JAX makes the host wait once 32 are in flight
 SMALL_CALLS_PER_PROGRAM = 8  # shares out the gap between programs, which is wider than a graph's
 QUEUE_SECONDS = 0.01
-ROUNDS = 5
+ROUNDS = 7
 
 
 class JaxTimer:
@@ -34,25 +36,25 @@ class JaxTimer:
         program, arguments, calls = self._program(contender.call, contender.operand_sets)
         ballast = self._jax.numpy.ones(STALL_FLOATS, "float32", device=self._placement)
 
-        def drain(programs: int) -> float:
-            start = time.perf_counter()
-            stalled, last = self._stall(ballast), None
-            for operands in itertools.islice(itertools.cycle(arguments), programs):
-                del last  # so that, as in a graph, the next result can take its memory
-                last = program(*operands)
-            self._jax.block_until_ready((stalled, last))
-            return time.perf_counter() - start
-
         def seconds_each(programs: int) -> float:
-            return (drain(programs) - drain(0)) / programs
+            upcoming = itertools.cycle(arguments)
 
-        drain(MOST_PROGRAMS // 2)  # compiles, and grows JAX's memory pool
+            def last_result(count: int) -> Any:
+                for _ in range(count - 1):
+                    program(*next(upcoming))  # dropped, so that the next can take its memory
+                return program(*next(upcoming))
+
+            self._stall(ballast)
+            before, last = last_result(LEADING_PROGRAMS), last_result(programs)
+            self._jax.block_until_ready(before)
+            start = time.perf_counter()
+            self._jax.block_until_ready(last)
+            return (time.perf_counter() - start) / programs
+
+        seconds_each(MOST_PROGRAMS // 2)  # compiles, and grows JAX's memory pool
         estimate = max(seconds_each(len(arguments)), QUEUE_SECONDS / MOST_PROGRAMS)
         programs = max(math.floor(QUEUE_SECONDS / estimate), len(arguments))
-        seconds = statistics.median(seconds_each(programs) for _ in range(ROUNDS)) / calls
-        if seconds <= 0:
-            raise RuntimeError("its calls are too short to tell from the timer's noise")
-        return seconds
+        return statistics.median(seconds_each(programs) for _ in range(ROUNDS)) / calls
 
     def _program(
         self, call: Callable[..., Any], sets: Sequence[Operands]

@@ -104,8 +104,8 @@ void launch_backward(const Context& context, const Backward& problem, const Soft
 }
 
 void sum_through_scratch(const Context& context, const Backward& problem, SoftmaxPlan plan) {
-  const PartialSumsLayout layout = partial_sums_layout(problem, plan.rows.batch.width, plan.walks.splits);
-  const Scratch scratch(context, layout.bytes);
+  const PartialSumsLayout layout = partial_sums_layout(problem, plan.rows.batch.width);
+  const Scratch scratch(context, layout.bytes(plan.walks.splits));
   Backward in_parts = problem;
   in_parts.grad_bias = Operand{scratch.as(), compute_dtype(problem.y.dtype)}.advanced(layout.first);
   in_parts.axis.strides[kGradBias] = 1;

@@ -89,12 +89,19 @@ __global__ void normalise(const __grid_constant__ ForwardParams<Access> p) {
   if (biased || starts_early()) Access::prefetch(p.x, walk.at[kX], walk.place);
   await_predecessor();
 
-  Bits<kSize> kept = 0;
+  Bits<kSize> kept = kAllBits<kSize>;
+  // A mask that stays the same, as a causal one does, spares the later rows some reading.
+  const auto needed = [&] { return p.mask_varies ? walk.place : walk.place.up_to(kept); };
+  const auto prefetch_next = [&] {
+    if (walk.foresees_next()) Access::prefetch(p.x, walk.at[kX] + p.course.stride[kX], needed());
+  };
+  // Asked for too early, much would leave the L2 cache again before its turn.
+  constexpr bool kPrefetchesEarly = Access::kBatch.packs <= 3;
 #pragma unroll 1
   do {
     if (biased && (walk.is_first() || p.biases_vary)) stash_biases(p, walk);
-    const typename Access::Values x(p.x, walk.at[kX], walk.place);
-    if (walk.foresees_next()) Access::prefetch(p.x, walk.at[kX] + p.course.stride[kX], walk.place);
+    const typename Access::Values x(p.x, walk.at[kX], needed());
+    if (kPrefetchesEarly) prefetch_next();
     if (walk.is_first() || p.mask_varies) kept = Access::kept(p.mask, walk.at[kMask], walk.place);
 
     Registers<Access> values;
@@ -104,6 +111,7 @@ __global__ void normalise(const __grid_constant__ ForwardParams<Access> p) {
       unrolled<kSize>([&](int i) { values[i] = x[i] * p.scale; });
     }
     const SoftmaxState<T> own = exponentiate<Access>(values, kept);
+    if (!kPrefetchesEarly) prefetch_next();
     const SoftmaxState<T> whole = merge(own, walk);
     if (p.pieces.pass == Pass::summarise) continue;
 

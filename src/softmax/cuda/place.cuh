@@ -51,6 +51,12 @@ struct Place {
     return min(static_cast<unsigned>(p), static_cast<unsigned>(last - 1) / Width) * step;
   }
 
+  /// Without the elements after the last that is `wanted`.
+  template <class Word>
+  [[nodiscard]] __device__ __forceinline__ Place up_to(Word wanted) const {
+    return {step, first, min(last, sizeof(Word) == 4 ? 32 - __clz(wanted) : 64 - __clzll(wanted))};
+  }
+
   template <int Width>
   [[nodiscard]] __device__ __forceinline__ Place of_pack(int p) const {
     return {step, p == 0 ? first : 0, min(max(last - p * Width, 0), Width)};

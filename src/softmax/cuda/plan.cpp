@@ -21,6 +21,10 @@ bool is_dense(const Operand& operand, std::int64_t stride) {
   return operand.data == nullptr || (stride == 1 && !operand.negated);
 }
 
+bool suits_packs(std::int64_t length, DType stored) {
+  return stored != DType::f64 && TUNED(packed, length > tiny_row(stored) || length % pack_width(stored) == 0);
+}
+
 /// The most packs that any row of the frame touches.
 std::int64_t packs_in_a_row(const Operand& frame, std::int64_t length, const RowDims& dims) {
   const int width = pack_width(frame.dtype);
@@ -49,6 +53,22 @@ RowPlan forward_rows(const Forward& problem, DeviceTraits device) {
   return hold_strided(rows, problem.axis, problem.rows[0], Forward::kFullSize, device);
 }
 
+std::optional<SoftmaxPlan> plan_packed(const Backward& problem, const Rows& rows, DeviceTraits device) {
+  const RowDims dims = row_dims(problem.kept, problem.summed);
+  const Operand& frame = frame_of(problem);
+  const std::int64_t packs = packs_in_a_row(frame, rows.length, dims);
+  const bool shifted = !aligned_like(frame, problem.grad, Backward::kGrad, dims) ||
+                       !aligned_like(frame, problem.y, Backward::kY, dims);
+  const RowPlan plan = hold_packs(rows, packs, shifted, device);
+  if (!rows.with_bias) return SoftmaxPlan{plan, short_walks(problem.kept, plan, {}, device)};
+
+  // Larger teams fill the device with fewer partial sums.
+  RowPlans choices{plan};
+  while (choices.back().batch.packs > 1 && choices.back().teams.per_block() > 1)
+    choices.push_back(hold_packs(rows, packs, shifted, device, choices.back().batch.packs - 1));
+  return summing_walks(problem, choices, device);
+}
+
 }  // namespace
 
 bool packs_mask(const Operand& mask, std::int64_t stride, DType stored) {
@@ -60,13 +80,13 @@ bool packs_bias(const Operand& bias, std::int64_t stride) { return is_dense(bias
 
 bool packs_rows(const Forward& problem) {
   const Offsets& strides = problem.axis.strides;
-  return TUNED(packed, 1) && problem.x.dtype != DType::f64 && problem.axis.size >= pack_width(problem.x.dtype) && problem.rows.size() <= kPackedRowRank &&
+  return suits_packs(problem.axis.size, problem.x.dtype) && problem.rows.size() <= kPackedRowRank &&
          is_dense(problem.out, strides[Forward::kOut]) && is_dense(problem.x, strides[Forward::kX]);
 }
 
 bool packs_rows(const Backward& problem) {
   const Offsets& strides = problem.axis.strides;
-  return TUNED(packed, 1) && problem.y.dtype != DType::f64 && problem.axis.size >= pack_width(problem.y.dtype) &&
+  return suits_packs(problem.axis.size, problem.y.dtype) &&
          std::max(problem.kept.size(), problem.summed.size()) <= kPackedRowRank &&
          is_dense(problem.grad_x, strides[Backward::kGradX]) &&
          is_dense(problem.grad, strides[Backward::kGrad]) && is_dense(problem.y, strides[Backward::kY]);
@@ -74,27 +94,20 @@ bool packs_rows(const Backward& problem) {
 
 SoftmaxPlan plan_forward(const Forward& problem, DeviceTraits device) {
   const RowPlan rows = forward_rows(problem, device);
-  return {rows, short_walks(problem.rows, rows, {Forward::kBias, Forward::kSecondBias}, device)};
+  return {rows, short_walks(problem.rows, rows, {Forward::kBias, Forward::kSecondBias, Forward::kMask}, device)};
 }
 
 SoftmaxPlan plan_backward(const Backward& problem, DeviceTraits device) {
   const Rows rows{problem.y.dtype, Direction::backward, problem.mask.data != nullptr, problem.grad_bias.data != nullptr,
                   problem.axis.size, iteration_count(problem.kept) * iteration_count(problem.summed)};
-  const auto with_walks = [&](const RowPlan& plan) -> std::optional<SoftmaxPlan> {
-    if (rows.with_bias) return summing_walks(problem, plan, device);
-    return SoftmaxPlan{plan, short_walks(problem.kept, plan, {}, device)};
-  };
   if (packs_rows(problem) &&
       packs_mask(problem.mask, problem.axis.strides[Backward::kMask], rows.stored)) {
-    const RowDims dims = row_dims(problem.kept, problem.summed);
-    const Operand& frame = frame_of(problem);
-    const bool aligned = aligned_like(frame, problem.grad, Backward::kGrad, dims) &&
-                         aligned_like(frame, problem.y, Backward::kY, dims);
-    const RowPlan packed = hold_packs(rows, packs_in_a_row(frame, rows.length, dims), !aligned, device);
-    if (const auto plan = with_walks(packed)) return *plan;
+    if (const auto plan = plan_packed(problem, rows, device)) return *plan;
   }
+  const RowPlan plan = hold_strided(rows, problem.axis, problem.kept[0], Backward::kFullSize, device);
+  if (!rows.with_bias) return {plan, short_walks(problem.kept, plan, {}, device)};
   // This always succeeds: single elements have no alignment, and one split needs no scratch.
-  return with_walks(hold_strided(rows, problem.axis, problem.kept[0], Backward::kFullSize, device)).value();
+  return summing_walks(problem, {plan}, device).value();
 }
 
 }  // namespace warpfuse::cuda

@@ -1,6 +1,7 @@
 // Kernel choice for the Softmax family: pure functions of the problem and the device's traits.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "cuda/device.hpp"
@@ -22,12 +23,15 @@ inline constexpr int kMostHeld = 32;
 
 constexpr int pack_width(DType stored) { return kPackBytes / itemsize(stored); }
 
+/// Up to this length one thread takes a row that does not fill its packs.
+constexpr int tiny_row(DType stored) { return stored == DType::f64 ? 8 : 16; }
+
 /// Whether there is a kernel whose threads each hold `batch` of a row. A width of 1 takes any layout.
 constexpr bool has_kernel(Direction direction, DType stored, Batch batch) {
   const int room = direction == Direction::forward ? 2 : 1;
   if (batch.width == 1) {
     const int most = room * (stored == DType::f64 ? 8 : 16);
-    return batch.packs == 4 || batch.packs == most / 2 || batch.packs == most;
+    return batch.packs >= 4 && batch.packs <= most && (batch.packs & (batch.packs - 1)) == 0;
   }
   if (stored == DType::f64) return false;
   return batch.packs <= kFewPacks || batch.packs == kManyPacks ||
@@ -38,7 +42,7 @@ constexpr bool has_kernel(Direction direction, DType stored, Batch batch) {
 constexpr int resident_blocks(Direction direction, Batch batch) {
   const bool forward = direction == Direction::forward;
   if (batch.width == 1) return batch.packs <= 4 ? (forward ? 4 : 3) : (forward && batch.packs <= 8 ? 3 : 2);
-  if (!forward) return batch.packs <= 2 ? 3 : 2;
+  if (!forward) return std::max(5 - batch.packs, 2);
   return batch.size() <= 16 ? 4 : batch.size() <= 40 ? 3 : 2;
 }
 
@@ -68,8 +72,10 @@ struct Walks {
   Loop kept;
   Loop walked;
   std::int64_t splits = 1;
+  /// Teams are numbered through this many positions of `kept` before the next split.
+  std::int64_t run = 1;
 
-  [[nodiscard]] std::int64_t teams() const { return iteration_count(kept) * splits; }
+  [[nodiscard]] std::int64_t teams() const { return round_up(iteration_count(kept), run) * splits; }
   [[nodiscard]] std::int64_t steps() const { return ceil_div(iteration_count(walked), splits); }
 };
 

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "cuda/access.cuh"
+#include "cuda/warp.cuh"
 #include "softmax/cuda/pack_stores.cuh"
 #include "softmax/cuda/packs.cuh"
 #include "softmax/cuda/plan.hpp"
@@ -166,7 +167,12 @@ struct StridedRows {
                                                const Place& place, const Value& value) {
     T values[kSize];
     unrolled<kSize>([&](int i) { values[i] = value(i); });
-    if (to.data != nullptr) Strided::write(cursor(to, offset, place), values);
+    if (to.data == nullptr) return;
+    Cursor target = cursor(to, offset, place);
+    if constexpr (sizeof(values) <= kMostBytesExchanged) {
+      if (place.step == 1 && to.stride == 1) interleave_whole_rows(target, values);
+    }
+    Strided::write(target, values);
   }
 
   template <class Value>
@@ -178,6 +184,31 @@ struct StridedRows {
   static __device__ __forceinline__ void prefetch(const RowOperand&, std::int64_t, const Place&) {}
 
  private:
+  static constexpr int kMostBytesExchanged = 64;
+
+  /// If a warp's threads each hold one of 32 rows that follow each other, deals the values out
+  /// again so that each store is coalesced.
+  static __device__ __forceinline__ void interleave_whole_rows(Cursor& target, T (&values)[kSize]) {
+    __shared__ T memory[kWarpsPerBlock][kWarp * kSize];
+    const int lane = static_cast<int>(threadIdx.x) % kWarp;
+    const int length = target.share.remaining;
+    const std::int64_t first = __shfl_sync(kAllLanes, target.offset, 0);
+    const bool follows = length == __shfl_sync(kAllLanes, length, 0) && target.offset == first + lane * length;
+    if (!__all_sync(kAllLanes, follows)) return;
+
+    T* rows = memory[threadIdx.x / kWarp];
+    __syncwarp();
+    unrolled<kSize>([&](int i) {
+      if (i < length) rows[lane * length + i] = values[i];
+    });
+    __syncwarp();
+    unrolled<kSize>([&](int i) {
+      if (i < length) values[i] = rows[i * kWarp + lane];
+    });
+    target.offset = first + lane;
+    target.share = {kWarp, kWarp * length};
+  }
+
   static __device__ __forceinline__ Cursor cursor(const RowOperand& operand, std::int64_t offset,
                                                   const Place& place) {
     return {operand, offset, operand.stride, {place.step, place.last * place.step}};

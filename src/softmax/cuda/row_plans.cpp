@@ -74,20 +74,19 @@ RowPlan hold_long_row(const Rows& rows, std::int64_t packs, DeviceTraits device)
 
 }  // namespace
 
-RowPlan hold_packs(const Rows& rows, std::int64_t packs, bool shifted, DeviceTraits device) {
+RowPlan hold_packs(const Rows& rows, std::int64_t packs, bool shifted, DeviceTraits device, int most) {
   const int width = pack_width(rows.stored);
   const bool forward = rows.direction == Direction::forward;
   const bool ragged = packs * width != rows.length;
-  const bool sums = rows.with_bias && !forward;
   // Two lanes fill a sector. Four are needed if it may start anywhere.
   const int least_lanes_log2 = std::min(ceil_log2(packs), ragged && packs > 4 ? 2 : 1);
   RowPlan plan = packs > kFewPacks * kBlock && !rows.with_bias && !shifted
                      ? hold_long_row(rows, packs, device)
-                     : along_rows(rows, packs, {width, TUNED(most, sums && packs <= 3 * kBlock ? 3 : kFewPacks)}, least_lanes_log2, device);
+                     : along_rows(rows, packs, {width, TUNED(most, most)}, least_lanes_log2, device);
 
   const bool awaits_others = plan.cluster && forward && width == 8;
   const bool costly_start = rows.with_mask || rows.with_bias || (ragged && plan.pieces == 1);
-  plan.steps = TUNED(steps, awaits_others ? 2 : static_cast<int>(ceil_div(costly_start ? 10 : 4, plan.batch.packs)));
+  plan.steps = TUNED(steps, awaits_others ? 3 : static_cast<int>(ceil_div(costly_start ? 4 + width : 4, plan.batch.packs)));
   plan.prefetch = TUNED(pf, awaits_others || plan.batch.packs <= (forward && !ragged ? 3 : 2));
   return plan;
 }
@@ -95,7 +94,7 @@ RowPlan hold_packs(const Rows& rows, std::int64_t packs, bool shifted, DeviceTra
 RowPlan hold_elements(const Rows& rows, DeviceTraits device) {
   const int sector_log2 = ceil_log2(kSectorBytes / itemsize(rows.stored));
   return along_rows(rows, rows.length, largest_batch(rows, 1),
-                    std::clamp(ceil_log2(rows.length) - 2, 0, sector_log2), device);
+                    rows.length <= tiny_row(rows.stored) ? 0 : sector_log2, device);
 }
 
 RowPlan hold_columns(const Rows& rows, std::int64_t side_by_side) {
@@ -104,10 +103,9 @@ RowPlan hold_columns(const Rows& rows, std::int64_t side_by_side) {
   const auto lanes_log2_beside = [&](std::int64_t teams) {
     return kBlockLog2 - ceil_log2(std::min(teams, side_by_side));
   };
-  // Half a sector of each line will do if that lets a block hold whole rows: [64, 1024, 1024] along
-  // its middle axis takes 228 µs so, and 299 read twice.
+  // A sector of each line will do if that lets a block hold whole rows. Otherwise take two.
   const int sector = kSectorBytes / itemsize(rows.stored);
-  const int lanes_log2 = TUNED(lanes, lanes_to_hold_log2 <= lanes_log2_beside(std::max(sector / 2, 4))
+  const int lanes_log2 = TUNED(lanes, lanes_to_hold_log2 <= lanes_log2_beside(sector)
                              ? lanes_to_hold_log2
                              : lanes_log2_beside(std::max(2 * sector, 16)));
   return covering(rows, rows.length, most, {lanes_log2, lanes_log2 == 0 ? 0 : kBlockLog2 - lanes_log2});

@@ -19,18 +19,18 @@ struct Course {
         lead(lead_of(frame, plan.rows.batch.width)),
         steps(static_cast<int>(plan.walks.steps())),
         evenly(plan.walks.walked.size() == 1),
-        prefetch(plan.rows.prefetch && evenly),
-        // Teams and blocks that run together should read neighbouring memory.
+        prefetch(evenly && plan.rows.prefetch),
+        // Blocks that run together should read neighbouring memory.
         pieces_inner(teams.shift == 0),
-        splits_inner(teams.shift == 0 &&
-                     step_length(plan.walks.walked[0], 1) < step_length(plan.walks.kept[0], 1)),
         axis(axis),
         stride(advanced({}, plan.walks.walked[0].strides, plan.walks.splits)),
         kept_count(iteration_count(plan.walks.kept)),
         walked_count(iteration_count(plan.walks.walked)),
         splits(plan.walks.splits),
+        run(plan.walks.run),
         inner_blocks(pieces_inner ? plan.rows.pieces : plan.groups()),
-        inner_teams(splits_inner ? splits : kept_count),
+        by_run(run),
+        by_splits(splits),
         kept(plan.walks.kept),
         walked(plan.walks.walked) {}
 
@@ -44,14 +44,15 @@ struct Course {
   bool evenly;
   bool prefetch;
   bool pieces_inner;
-  bool splits_inner;
   Dim axis;
   Offsets stride;
   std::int64_t kept_count;
   std::int64_t walked_count;
   std::int64_t splits;
+  std::int64_t run;
   Divisor inner_blocks;
-  Divisor inner_teams;
+  Divisor by_run;
+  Divisor by_splits;
   Indexer<Rank> kept;
   Indexer<Rank> walked;
 };
@@ -71,7 +72,7 @@ class Walk {
       : course_(course), block_(block) {
     const Post own = post();
     const bool has_last_step = (course.steps - 1) * course.splits + own.split < course.walked_count;
-    live_steps_ = own.split >= course.splits || own.kept >= course.kept_count ? 0
+    live_steps_ = own.kept >= course.kept_count ? 0
                   : has_last_step ? course.steps : course.steps - 1;
     go_to(own, own.split);
   }
@@ -118,10 +119,10 @@ class Walk {
     const Teams teams = Access::teams(course_.teams);
     const auto [outer_block, inner_block] = course_.inner_blocks.divide(block);
     const std::int64_t group = course_.pieces_inner ? outer_block : inner_block;
-    const auto [outer, inner] = course_.inner_teams.divide(
+    const auto [runs, within_run] = course_.by_run.divide(
         group * teams.per_block() + teams.team_of(static_cast<int>(threadIdx.x)));
-    return {course_.pieces_inner ? inner_block : outer_block, course_.splits_inner ? outer : inner,
-            course_.splits_inner ? inner : outer};
+    const auto [rounds, split] = course_.by_splits.divide(runs);
+    return {course_.pieces_inner ? inner_block : outer_block, rounds * course_.run + within_run, split};
   }
 
  private:

@@ -14,6 +14,11 @@ namespace {
 
 using softmax_family::Backward;
 
+/// bf16 [16, 4, 1024, 1024] with a bias takes an H100 98 µs in runs of this size, and 106 in one.
+constexpr std::int64_t kRunElements = 1 << 19;
+/// Walks are shortened so as to leave each multiprocessor this many blocks.
+constexpr int kLeastBlocks = 8;
+
 /// After how many steps along `dim` the frame's alignment repeats.
 std::int64_t alignment_period(const Dim& dim, int width) {
   return width / std::gcd(dim.strides[0], width);
@@ -35,76 +40,119 @@ bool writes_sums_directly(const Backward& problem, const RowPlan& plan) {
                        row_dims(problem.kept)));
 }
 
+std::int64_t resident_blocks(const RowPlan& plan, DeviceTraits device) {
+  return std::int64_t{device.multiprocessors} * resident_blocks(Direction::backward, plan.batch);
+}
+
+// Costs are in the bytes that memory could move meanwhile, on an H100.
+
+/// The longest of what the bytes, the waits for them and the instructions take.
+double summing_cost(const Backward& problem, const RowPlan& plan, std::int64_t teams,
+                    std::int64_t steps, DeviceTraits device) {
+  constexpr double kWait = 3e6;
+  constexpr double kWarpInstruction = 4;
+  const std::int64_t blocks = ceil_div(teams, plan.teams.per_block()) * plan.pieces;
+  const std::int64_t resident = resident_blocks(plan, device);
+  const double block_bytes = 3.0 * static_cast<double>(teams * problem.axis.size * itemsize(problem.y.dtype)) / static_cast<double>(blocks);
+  const auto wave_of = [&](std::int64_t count) {
+    return count == 0 ? 0 : std::max(block_bytes * static_cast<double>(count), kWait + 0.3 * block_bytes * static_cast<double>(count));
+  };
+  const std::int64_t full_waves = blocks / resident;
+  const double moving = static_cast<double>(full_waves) * wave_of(resident) + wave_of(blocks % resident);
+
+  const bool ragged = problem.axis.size % plan.batch.width != 0;
+  const int instructions = 200 + 16 * plan.batch.size() + (ragged ? 140 : 0);
+  const std::int64_t warps = round_up(blocks, device.multiprocessors) * kWarpsPerBlock;
+  return static_cast<double>(steps) * std::max(moving, kWarpInstruction * static_cast<double>(warps * instructions));
+}
+
+double adding_up_cost(std::int64_t scratch_bytes) {
+  constexpr double kLaunch = 6e6;
+  return scratch_bytes == 0 ? 0 : kLaunch + 4 * static_cast<double>(scratch_bytes);
+}
+
+/// Neighbouring teams take neighbouring rows, but come back to a row of `kept` while what its
+/// splits share is still in the L2 cache.
+Walks in_runs(const Loop& kept, const Loop& walked, std::int64_t splits, const RowPlan& plan) {
+  if (plan.teams.shift == 0 && step_length(walked[0], 1) < step_length(kept[0], 1))
+    return {kept, walked, splits};
+  const std::int64_t count = iteration_count(kept);
+  const std::int64_t row = plan.batch.size() * plan.teams.lanes() * plan.pieces;
+  const std::int64_t runs = std::max<std::int64_t>(count / std::max<std::int64_t>(kRunElements / row, 64), 1);
+  return {kept, walked, splits, runs == 1 ? count : round_up(ceil_div(count, runs), plan.teams.per_block())};
+}
+
 }  // namespace
 
 Walks short_walks(const Loop& rows, const RowPlan& plan, std::initializer_list<int> held_slots,
                   DeviceTraits device) {
   const std::int64_t blocks = ceil_div(iteration_count(rows), plan.teams.per_block()) * plan.pieces;
   const std::int64_t wanted =
-      std::min<std::int64_t>(blocks / (device.multiprocessors * TUNED(least_blocks, 8)), plan.steps);
+      std::min<std::int64_t>(blocks / (device.multiprocessors * kLeastBlocks), plan.steps);
 
   int best = -1;
-  std::int64_t best_worth = 1;
+  std::int64_t best_worth = 0;
   // Teams that lie side by side along columns need the innermost dimension for themselves.
   for (int d = rows.size() - 1; d >= (plan.teams.shift > 0 ? 1 : 0); --d) {
-    const auto held = std::count_if(held_slots.begin(), held_slots.end(),
-                                    [&](int slot) { return rows[d].strides[slot] == 0; });
+    int held = 1;
+    for (const int slot : held_slots) held = 2 * held + (rows[d].strides[slot] == 0 ? 1 : 0);
     const std::int64_t steps =
         std::min(wanted, rows[d].size / alignment_period(rows[d], plan.batch.width));
-    const std::int64_t worth = steps + (steps - 1) * held * held;
+    const std::int64_t worth = (steps - 1) * held;
     if (worth > best_worth) best = d, best_worth = worth;
   }
   if (best < 0) return {rows, folded({})};
 
   Loop kept = rows;
   const Dim walked = std::exchange(kept[best], Dim{1, {}});
-  return {folded(kept),
-          {walked},
-          round_up(ceil_div(walked.size, wanted), alignment_period(walked, plan.batch.width))};
+  const std::int64_t splits = round_up(ceil_div(walked.size, wanted), alignment_period(walked, plan.batch.width));
+  return in_runs(folded(kept), {walked}, splits, plan);
 }
 
-std::optional<SoftmaxPlan> summing_walks(const Backward& problem, const RowPlan& plan,
+std::optional<SoftmaxPlan> summing_walks(const Backward& problem, const RowPlans& choices,
                                          DeviceTraits device) {
-  const int width = plan.batch.width;
+  const int width = choices[0].batch.width;
   if (!realigns_evenly(problem.summed, width)) return std::nullopt;
   const std::int64_t period = alignment_period(problem.summed[0], width);
   const std::int64_t kept = iteration_count(problem.kept);
   const std::int64_t summed = iteration_count(problem.summed);
-  const std::int64_t resident_teams = std::max<std::int64_t>(
-      device.multiprocessors * resident_blocks(Direction::backward, plan.batch) * plan.teams.per_block() / plan.pieces, 1);
-  const bool direct = writes_sums_directly(problem, plan);
+  const bool direct = writes_sums_directly(problem, choices[0]);
+  const PartialSumsLayout layout = partial_sums_layout(problem, width);
   const std::int64_t limit =
       softmax_family::partial_sums_limit(kept * summed * problem.axis.size, problem.y.dtype);
 
-  std::int64_t best = 0;
-  std::int64_t least_cost = 0;
-  for (const int waves : {0, 1, 2, 3, 4}) {
-    const std::int64_t fitting = waves * resident_teams / kept / period * period;
-    const std::int64_t splits = std::min(std::max(TUNED(splits, fitting), period), summed);
-    const bool through_scratch = splits > 1 || !direct;
-    if (through_scratch && partial_sums_layout(problem, width, splits).bytes > limit) continue;
-    // In rows that a team works through. Writing its sums and adding them up costs about two.
-    const std::int64_t cost = ceil_div(kept * splits, resident_teams) *
-                              (ceil_div(summed, splits) + (through_scratch ? 2 : 0));
-    if (best == 0 || cost < least_cost) best = splits, least_cost = cost;
+  const RowPlan* best = nullptr;
+  std::int64_t best_splits = 0;
+  double least_cost = 0;
+  const auto consider = [&](const RowPlan& plan, std::int64_t periods) {
+    const std::int64_t splits = std::min(TUNED(splits, std::max<std::int64_t>(periods, 1) * period), summed);
+    const std::int64_t scratch = splits > 1 || !direct ? layout.bytes(splits) : 0;
+    if (scratch > limit) return;
+    const double cost = summing_cost(problem, plan, kept * splits, ceil_div(summed, splits), device) + adding_up_cost(scratch);
+    if (best == nullptr || cost <= least_cost) best = &plan, best_splits = splits, least_cost = cost;
+  };
+  for (const RowPlan& plan : choices) {
+    const std::int64_t wave = resident_blocks(plan, device) * plan.teams.per_block() / plan.pieces;
+    for (const int few : {1, 2, 3, 4}) {
+      consider(plan, few);
+      consider(plan, few * wave / (kept * period));
+    }
   }
-  if (best == 0) return std::nullopt;
-  return SoftmaxPlan{plan, {problem.kept, problem.summed, best}, best > 1 || !direct};
+  if (best == nullptr) return std::nullopt;
+  return SoftmaxPlan{*best, in_runs(problem.kept, problem.summed, best_splits, *best), best_splits > 1 || !direct};
 }
 
-PartialSumsLayout partial_sums_layout(const Backward& problem, int width, std::int64_t splits) {
+PartialSumsLayout partial_sums_layout(const Backward& problem, int width) {
   const auto next_aligned_like = [width](std::int64_t extent, const Dim& dim) {
     return extent + ((dim.strides[0] - extent) & (width - 1));
   };
-  PartialSumsLayout layout{problem.kept, lead_of(frame_of(problem), width), 0, 0};
+  PartialSumsLayout layout{problem.kept, lead_of(frame_of(problem), width), 0, itemsize(compute_dtype(problem.y.dtype))};
   std::int64_t extent = problem.axis.size;
   for (Dim& dim : layout.kept) {
     dim.strides[Backward::kGradBias] = next_aligned_like(extent, dim);
     extent += (dim.size - 1) * dim.strides[Backward::kGradBias];
   }
   layout.split_stride = next_aligned_like(extent, problem.summed[0]);
-  extent += layout.first + (splits - 1) * layout.split_stride;
-  layout.bytes = round_up(extent * itemsize(compute_dtype(problem.y.dtype)), kScratchAlignment);
   return layout;
 }
 
