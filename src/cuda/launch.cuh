@@ -43,7 +43,7 @@ __device__ __forceinline__ void sync_cluster() {
 
 struct Grid {
   std::int64_t blocks;
-  int cluster = 1;  ///< more needs DeviceTraits::hopper
+  int cluster = 1;       ///< more needs DeviceTraits::hopper
   int shared_bytes = 0;  ///< dynamic; with the static, at most 48 KiB
 };
 

@@ -255,10 +255,20 @@ TEST_P(SoftmaxRoutes, OtherAxes) {
 }
 
 TEST_P(SoftmaxRoutes, WalksThroughManyRows) {
-  check({.shape = {300'001, 9}}, {DType::bf16});
-  check({.shape = {67, 4, 1100, 11}, .mask = Shape{67, 1, 1, 11}, .biases = {{1, 4, 1100, 11}}},
+  check({.shape = {300'001, 17}}, {DType::bf16});
+  check({.shape = {600'001, 3}}, {DType::f32});
+  check({.shape = {67, 4, 1100, 21}, .mask = Shape{67, 1, 1, 21}, .biases = {{1, 4, 1100, 21}}},
         {DType::f16});
   check({.shape = {67, 4, 1100, 12}, .biases = {{67, 1, 1, 12}, {1, 4, 1100, 12}}}, {DType::f32});
+}
+
+TEST_P(SoftmaxRoutes, WalksWithAMaskThatStaysTheSame) {
+  check({.shape = {70, 2100, 19}, .mask = Shape{1, 2100, 19}}, {DType::bf16});
+  check({.shape = {1100, 1, 16'400}, .mask = Shape{1, 1, 16'400}}, {DType::f16});
+}
+
+TEST_P(SoftmaxRoutes, ALargeBias) {
+  check({.shape = {5, 4300, 257}, .biases = {{1, 4300, 257}}}, {DType::bf16});
 }
 
 TEST_P(SoftmaxRoutes, TransposedMaskAndBias) {

@@ -56,7 +56,8 @@ __global__ void differentiate(const __grid_constant__ BackwardParams<Access> p) 
     typename Access::Values grad(p.grad, walk.at[kGrad], walk.place);
     typename Access::Values y(p.y, walk.at[kY], walk.place);
     if (walk.foresees_next()) prefetch(advanced(walk.at, p.course.stride));
-    if (walk.is_first() || p.mask_varies || walk.place.last == 0) kept = Access::kept(p.mask, walk.at[kMask], walk.place);
+    if (walk.is_first() || p.mask_varies || walk.place.last == 0)
+      kept = Access::kept(p.mask, walk.at[kMask], walk.place);
 
     T totals[2] = {};
     unrolled<kSize>([&](int i) {
@@ -87,20 +88,21 @@ void launch_backward(const Context& context, const Backward& problem, const Soft
     return row_operand(frame_of(problem), operand, slot, problem.axis, dims);
   };
 
-  visit_access<Direction::backward>(problem.y.dtype, plan.rows.batch, [&]<class Access>(Tag<Access>) {
-    using T = typename Access::T;
-    const Course<Access::kRank> course(plan, frame_of(problem), problem.axis);
-    const BackwardParams<Access> params{.grad_x = rows_of(problem.grad_x, kGradX),
-                                        .grad = rows_of(problem.grad, kGrad),
-                                        .y = rows_of(problem.y, kY),
-                                        .mask = MaskOperand(rows_of(problem.mask, kMask)),
-                                        .sums = rows_of(problem.grad_bias, kGradBias),
-                                        .split_stride = split_stride,
-                                        .mask_varies = course.varies(kMask),
-                                        .scale = static_cast<T>(problem.scale),
-                                        .course = course};
-    launch_passes<Total<T>>(context, differentiate<Access>, params, plan);
-  });
+  visit_access<Direction::backward>(
+      problem.y.dtype, plan.rows.batch, [&]<class Access>(Tag<Access>) {
+        using T = typename Access::T;
+        const Course<Access::kRank> course(plan, frame_of(problem), problem.axis);
+        const BackwardParams<Access> params{.grad_x = rows_of(problem.grad_x, kGradX),
+                                            .grad = rows_of(problem.grad, kGrad),
+                                            .y = rows_of(problem.y, kY),
+                                            .mask = MaskOperand(rows_of(problem.mask, kMask)),
+                                            .sums = rows_of(problem.grad_bias, kGradBias),
+                                            .split_stride = split_stride,
+                                            .mask_varies = course.varies(kMask),
+                                            .scale = static_cast<T>(problem.scale),
+                                            .course = course};
+        launch_passes<Total<T>>(context, differentiate<Access>, params, plan);
+      });
 }
 
 void sum_through_scratch(const Context& context, const Backward& problem, SoftmaxPlan plan) {
@@ -132,7 +134,8 @@ void solve(const Context& context, const Backward& given) {
     }
   }
   Repacked mask;
-  if (packs_rows(problem) && !packs_mask(problem.mask, problem.axis.strides[kMask], problem.y.dtype)) {
+  if (packs_rows(problem) &&
+      !packs_mask(problem.mask, problem.axis.strides[kMask], problem.y.dtype)) {
     mask.replace(context, Repacked::Role::mask, problem.mask, kMask, problem.axis,
                  {&problem.kept, &problem.summed});
   }

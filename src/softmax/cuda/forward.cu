@@ -43,17 +43,21 @@ template <class Access>
 using BiasStash = Stash<typename Access::T, Access::kSize>;
 
 template <class Access>
-__device__ __forceinline__ void stash_biases(const ForwardParams<Access>& p, const Walk<Access>& walk) {
+__device__ __forceinline__ void stash_biases(const ForwardParams<Access>& p,
+                                             const Walk<Access>& walk) {
 #pragma unroll 1
   for (int b = 0; b < p.bias_count; ++b) {
     Access::read_either(p.biases[b], b == 0 ? walk.at[kBias] : walk.at[kSecondBias], walk.place,
-                        [b](int first, const auto& values) { BiasStash<Access>::put(first, values, /*add=*/b > 0); });
+                        [b](int first, const auto& values) {
+                          BiasStash<Access>::put(first, values, /*add=*/b > 0);
+                        });
   }
 }
 
 /// Turns the thread's scores into exponentials against their own peak.
 template <class Access, class T = typename Access::T>
-__device__ __forceinline__ SoftmaxState<T> exponentiate(Registers<Access>& values, Bits<Access::kSize> kept) {
+__device__ __forceinline__ SoftmaxState<T> exponentiate(Registers<Access>& values,
+                                                        Bits<Access::kSize> kept) {
   constexpr int kSize = Access::kSize;
   if (kept != kAllBits<kSize>)
     unrolled<kSize>([&](int i) { values[i] = has_bit(kept, i) ? values[i] : kMinusInfinity<T>; });
@@ -108,7 +112,8 @@ __global__ void normalise(const __grid_constant__ ForwardParams<Access> p) {
     if (biased) {
       BiasStash<Access>::get([&](int i, T bias) { values[i] = fma(x[i], p.scale, bias); });
     } else {
-      unrolled<kSize>([&](int i) { values[i] = x[i] * p.scale; });
+      // Not a product, which might be fused into the subtraction of its own rounded value.
+      unrolled<kSize>([&](int i) { values[i] = fma(x[i], p.scale, T{0}); });
     }
     const SoftmaxState<T> own = exponentiate<Access>(values, kept);
     if (!kPrefetchesEarly) prefetch_next();
@@ -142,7 +147,8 @@ void launch_forward(const Context& context, const Forward& problem, const Softma
       .biases_vary = course.varies(kBias) || course.varies(kSecondBias),
       .mask_varies = course.varies(kMask),
       .scale = static_cast<T>(problem.scale),
-      .filler = static_cast<T>(problem.empty_rows == EmptyRows::uniform ? 1.0 / problem.axis.size : 0),
+      .filler =
+          static_cast<T>(problem.empty_rows == EmptyRows::uniform ? 1.0 / problem.axis.size : 0),
       .course = course};
   launch_passes<SoftmaxState<T>>(context, normalise<Access>, params, plan,
                                  params.bias_count > 0 ? BiasStash<Access>::kBytes : 0);
@@ -167,9 +173,9 @@ void solve(const Context& context, const Forward& given) {
   }
 
   const SoftmaxPlan plan = plan_forward(problem, traits_of(context.device));
-  visit_access<Direction::forward>(problem.x.dtype, plan.rows.batch, [&]<class Access>(Tag<Access>) {
-    launch_forward<Access>(context, problem, plan);
-  });
+  visit_access<Direction::forward>(
+      problem.x.dtype, plan.rows.batch,
+      [&]<class Access>(Tag<Access>) { launch_forward<Access>(context, problem, plan); });
 }
 
 }  // namespace warpfuse::cuda

@@ -76,7 +76,8 @@ __device__ __forceinline__ void write_packs(const Operand& to, std::int64_t offs
     return to.as<Stored>() + offset + (i / Width * place.step + i % Width);
   };
   unrolled<kStores>([&](int s) {
-    if ((s * kPerStore >= Width || s * kPerStore >= place.first) && (s + 1) * kPerStore <= place.last)
+    if ((s * kPerStore >= Width || s * kPerStore >= place.first) &&
+        (s + 1) * kPerStore <= place.last)
       __stwb(reinterpret_cast<uint4*>(address(s)), stores[s]);
   });
 
@@ -85,7 +86,8 @@ __device__ __forceinline__ void write_packs(const Operand& to, std::int64_t offs
     if (within == 0) return;
     uint4 cut = stores[0];
     unrolled<kCandidates>([&](unsigned s) { take_if(s == edge / kPerStore, cut, stores[s]); });
-    store_part<kLast>(address(edge / kPerStore), cut, (kLast ? kPerStore - within : within) * sizeof(Stored));
+    store_part<kLast>(address(edge / kPerStore), cut,
+                      (kLast ? kPerStore - within : within) * sizeof(Stored));
   };
   store_edge.template operator()<true, Width / kPerStore>(place.first);
   store_edge.template operator()<false, kStores>(place.last);

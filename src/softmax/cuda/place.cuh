@@ -29,14 +29,16 @@ struct Place {
   int first;
   int last;
 
-  /// Of a thread whose first pack starts at `column`, which is negative if the row starts inside it.
+  /// Of a thread whose first pack starts at `column`, which is negative if the row starts inside
+  /// it.
   template <int Width, int Count>
   static __device__ __forceinline__ Place at(std::int64_t column, int lanes_log2,
                                              std::int64_t length) {
     const int step = Width << lanes_log2;
     const int remaining = share_of(step, length - column).remaining;
     const int packs = min(Count, max(remaining + step - 1, 0) / Width >> lanes_log2);
-    const int last = packs == 0 ? 0 : (packs - 1) * Width + min(Width, remaining - (packs - 1) * step);
+    const int last =
+        packs == 0 ? 0 : (packs - 1) * Width + min(Width, remaining - (packs - 1) * step);
     return {step, column < 0 ? -static_cast<int>(column) : 0, last};
   }
 

@@ -8,9 +8,6 @@
 #include "softmax/cuda/row_plans.hpp"
 #include "softmax/cuda/walks.hpp"
 
-#ifndef TUNED
-#define TUNED(name, value) (value)
-#endif
 namespace warpfuse::cuda {
 namespace {
 
@@ -22,7 +19,7 @@ bool is_dense(const Operand& operand, std::int64_t stride) {
 }
 
 bool suits_packs(std::int64_t length, DType stored) {
-  return stored != DType::f64 && TUNED(packed, length > tiny_row(stored) || length % pack_width(stored) == 0);
+  return stored != DType::f64 && (length > tiny_row(stored) || length % pack_width(stored) == 0);
 }
 
 /// The most packs that any row of the frame touches.
@@ -35,25 +32,31 @@ std::int64_t packs_in_a_row(const Operand& frame, std::int64_t length, const Row
 
 RowPlan hold_strided(const Rows& rows, const Dim& axis, const Dim& next_row, int full_size,
                      DeviceTraits device) {
-  return softmax_family::along_columns(axis, next_row, full_size) ? hold_columns(rows, next_row.size)
-                                                                  : hold_elements(rows, device);
+  return softmax_family::along_columns(axis, next_row, full_size)
+             ? hold_columns(rows, next_row.size)
+             : hold_elements(rows, device);
 }
 
 RowPlan forward_rows(const Forward& problem, DeviceTraits device) {
   const Offsets& strides = problem.axis.strides;
-  const Rows rows{problem.x.dtype, Direction::forward, problem.mask.data != nullptr, problem.biases[0].data != nullptr,
-                  problem.axis.size, iteration_count(problem.rows)};
+  const Rows rows{problem.x.dtype,
+                  Direction::forward,
+                  problem.mask.data != nullptr,
+                  problem.biases[0].data != nullptr,
+                  problem.axis.size,
+                  iteration_count(problem.rows)};
   if (packs_rows(problem) && packs_mask(problem.mask, strides[Forward::kMask], rows.stored) &&
       packs_bias(problem.biases[0], strides[Forward::kBias]) &&
       packs_bias(problem.biases[1], strides[Forward::kSecondBias])) {
     const RowDims dims = row_dims(problem.rows);
     return hold_packs(rows, packs_in_a_row(problem.out, rows.length, dims),
-                       !aligned_like(problem.out, problem.x, Forward::kX, dims), device);
+                      !aligned_like(problem.out, problem.x, Forward::kX, dims), device);
   }
   return hold_strided(rows, problem.axis, problem.rows[0], Forward::kFullSize, device);
 }
 
-std::optional<SoftmaxPlan> plan_packed(const Backward& problem, const Rows& rows, DeviceTraits device) {
+std::optional<SoftmaxPlan> plan_packed(const Backward& problem, const Rows& rows,
+                                       DeviceTraits device) {
   const RowDims dims = row_dims(problem.kept, problem.summed);
   const Operand& frame = frame_of(problem);
   const std::int64_t packs = packs_in_a_row(frame, rows.length, dims);
@@ -65,7 +68,7 @@ std::optional<SoftmaxPlan> plan_packed(const Backward& problem, const Rows& rows
   // Larger teams fill the device with fewer partial sums.
   RowPlans choices{plan};
   while (choices.back().batch.packs > 1 && choices.back().teams.per_block() > 1)
-    choices.push_back(hold_packs(rows, packs, shifted, device, choices.back().batch.packs - 1));
+    choices.push_back(hold_few_packs(rows, packs, choices.back().batch.packs - 1, device));
   return summing_walks(problem, choices, device);
 }
 
@@ -89,22 +92,29 @@ bool packs_rows(const Backward& problem) {
   return suits_packs(problem.axis.size, problem.y.dtype) &&
          std::max(problem.kept.size(), problem.summed.size()) <= kPackedRowRank &&
          is_dense(problem.grad_x, strides[Backward::kGradX]) &&
-         is_dense(problem.grad, strides[Backward::kGrad]) && is_dense(problem.y, strides[Backward::kY]);
+         is_dense(problem.grad, strides[Backward::kGrad]) &&
+         is_dense(problem.y, strides[Backward::kY]);
 }
 
 SoftmaxPlan plan_forward(const Forward& problem, DeviceTraits device) {
   const RowPlan rows = forward_rows(problem, device);
-  return {rows, short_walks(problem.rows, rows, {Forward::kBias, Forward::kSecondBias, Forward::kMask}, device)};
+  return {rows, short_walks(problem.rows, rows,
+                            {Forward::kBias, Forward::kSecondBias, Forward::kMask}, device)};
 }
 
 SoftmaxPlan plan_backward(const Backward& problem, DeviceTraits device) {
-  const Rows rows{problem.y.dtype, Direction::backward, problem.mask.data != nullptr, problem.grad_bias.data != nullptr,
-                  problem.axis.size, iteration_count(problem.kept) * iteration_count(problem.summed)};
+  const Rows rows{problem.y.dtype,
+                  Direction::backward,
+                  problem.mask.data != nullptr,
+                  problem.grad_bias.data != nullptr,
+                  problem.axis.size,
+                  iteration_count(problem.kept) * iteration_count(problem.summed)};
   if (packs_rows(problem) &&
       packs_mask(problem.mask, problem.axis.strides[Backward::kMask], rows.stored)) {
     if (const auto plan = plan_packed(problem, rows, device)) return *plan;
   }
-  const RowPlan plan = hold_strided(rows, problem.axis, problem.kept[0], Backward::kFullSize, device);
+  const RowPlan plan =
+      hold_strided(rows, problem.axis, problem.kept[0], Backward::kFullSize, device);
   if (!rows.with_bias) return {plan, short_walks(problem.kept, plan, {}, device)};
   // This always succeeds: single elements have no alignment, and one split needs no scratch.
   return summing_walks(problem, {plan}, device).value();

@@ -14,19 +14,22 @@ enum class Direction : bool { forward, backward };
 
 /// Packed kernels index at most this many dimensions of rows.
 inline constexpr int kPackedRowRank = 5;
-/// A thread that holds more packs than this has no room for a bias, its gradient, or to shift x
-/// into place. Its team is a whole block.
-inline constexpr int kFewPacks = 5;
+/// A thread that holds this many packs has no room for a bias, its gradient, or to shift x into
+/// place. Its team is a whole block.
 inline constexpr int kManyPacks = 8;
 /// Of packs, or of single elements.
 inline constexpr int kMostHeld = 32;
 
 constexpr int pack_width(DType stored) { return kPackBytes / itemsize(stored); }
 
+/// Every count of packs up to this one has a kernel that can do everything.
+constexpr int few_packs(Direction direction) { return direction == Direction::forward ? 5 : 4; }
+
 /// Up to this length one thread takes a row that does not fill its packs.
 constexpr int tiny_row(DType stored) { return stored == DType::f64 ? 8 : 16; }
 
-/// Whether there is a kernel whose threads each hold `batch` of a row. A width of 1 takes any layout.
+/// Whether there is a kernel whose threads each hold `batch` of a row. A width of 1 takes any
+/// layout.
 constexpr bool has_kernel(Direction direction, DType stored, Batch batch) {
   const int room = direction == Direction::forward ? 2 : 1;
   if (batch.width == 1) {
@@ -34,14 +37,15 @@ constexpr bool has_kernel(Direction direction, DType stored, Batch batch) {
     return batch.packs >= 4 && batch.packs <= most && (batch.packs & (batch.packs - 1)) == 0;
   }
   if (stored == DType::f64) return false;
-  return batch.packs <= kFewPacks || batch.packs == kManyPacks ||
+  return batch.packs <= few_packs(direction) || batch.packs == kManyPacks ||
          (batch.packs == 2 * kManyPacks && stored == DType::f32 && direction == Direction::forward);
 }
 
 /// The blocks on each multiprocessor that a kernel's registers must allow.
 constexpr int resident_blocks(Direction direction, Batch batch) {
   const bool forward = direction == Direction::forward;
-  if (batch.width == 1) return batch.packs <= 4 ? (forward ? 4 : 3) : (forward && batch.packs <= 8 ? 3 : 2);
+  if (batch.width == 1)
+    return batch.packs <= 4 ? (forward ? 4 : 3) : (forward && batch.packs <= 8 ? 3 : 2);
   if (!forward) return std::max(5 - batch.packs, 2);
   return batch.size() <= 16 ? 4 : batch.size() <= 40 ? 3 : 2;
 }
@@ -86,7 +90,9 @@ struct SoftmaxPlan {
   bool through_scratch = false;
 
   /// Of teams that share a block.
-  [[nodiscard]] std::int64_t groups() const { return ceil_div(walks.teams(), rows.teams.per_block()); }
+  [[nodiscard]] std::int64_t groups() const {
+    return ceil_div(walks.teams(), rows.teams.per_block());
+  }
 };
 
 /// The operand whose alignment cuts the packs. Its strides are in slot 0.

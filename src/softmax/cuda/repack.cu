@@ -31,7 +31,9 @@ __global__ void repack(const __grid_constant__ RepackParams p) {
   if (p.significant != 0) {
     static_cast<bool*>(p.to)[i] = (bits & p.significant) != 0;
   } else {
-    visit_unsigned(p.bytes, [&]<class T>(Tag<T>) { static_cast<T*>(p.to)[i] = static_cast<T>(bits ^ p.flip); });
+    visit_unsigned(p.bytes, [&]<class T>(Tag<T>) {
+      static_cast<T*>(p.to)[i] = static_cast<T>(bits ^ p.flip);
+    });
   }
 }
 
@@ -56,13 +58,14 @@ void Repacked::replace(const Context& context, Role role, Operand& operand, int 
   const int bytes = itemsize(operand.dtype);
   const DType dtype = role == Role::mask ? DType::boolean : operand.dtype;
   copy_.emplace(context, count * itemsize(dtype));
-  const RepackParams params{copy_->as(),
-                            operand.data,
-                            bytes,
-                            role == Role::mask ? softmax_family::significant_bits(operand.dtype) : 0,
-                            operand.negated ? std::uint64_t{1} << (8 * bytes - 1) : 0,
-                            count,
-                            Indexer<>(source)};
+  const RepackParams params{
+      copy_->as(),
+      operand.data,
+      bytes,
+      role == Role::mask ? softmax_family::significant_bits(operand.dtype) : 0,
+      operand.negated ? std::uint64_t{1} << (8 * bytes - 1) : 0,
+      count,
+      Indexer<>(source)};
   const Launcher launch(context);
   launch(repack, {ceil_div(count, kBlock)}, params);
 

@@ -142,7 +142,8 @@ class RowMerger {
     if (round_ == 0) Mailbox::await_others();
     if (thread() == 0) mailbox.expect(blocks * kWarpsPerBlock * sizeof(State));
     if (lane < blocks)
-      mailbox.send(lane, states + __clusterRelativeBlockRank() * kWarpsPerBlock + thread() / kWarp, own);
+      mailbox.send(lane, states + __clusterRelativeBlockRank() * kWarpsPerBlock + thread() / kWarp,
+                   own);
     mailbox.await(round_ / 2);
     own = merge_lanes(merge_every(states, lane, blocks * kWarpsPerBlock, kWarp), 1, kWarp);
 #endif
@@ -175,7 +176,8 @@ void launch_passes(const Context& context, void (*kernel)(Params), Params params
                    const SoftmaxPlan& whole, int shared_bytes = 0) {
   const RowPlan& plan = whole.rows;
   const Launcher launch(context);
-  const Grid grid{whole.groups() * plan.pieces, plan.cluster ? static_cast<int>(plan.pieces) : 1, shared_bytes};
+  const Grid grid{whole.groups() * plan.pieces, plan.cluster ? static_cast<int>(plan.pieces) : 1,
+                  shared_bytes};
   Pieces<State>& pieces = params.pieces;
   pieces = {plan.cluster ? Pass::clustered : Pass::only, plan.pieces, nullptr, 0};
   if (!plan.reads_twice()) return launch(kernel, grid, params);

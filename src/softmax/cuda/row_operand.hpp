@@ -7,6 +7,7 @@
 #include "core/loop.hpp"
 #include "core/operand.hpp"
 #include "cuda/tiling.hpp"
+#include "softmax/problems.hpp"
 
 namespace warpfuse::cuda {
 
@@ -41,6 +42,16 @@ struct RowOperand : Operand {
   std::int64_t first_wide;
   std::int64_t last_wide;
   bool aligned;  ///< like the frame
+};
+
+struct MaskOperand : RowOperand {
+  int bytes;
+  std::uint64_t significant;
+
+  explicit MaskOperand(const RowOperand& mask)
+      : RowOperand(mask),
+        bytes(itemsize(mask.dtype)),
+        significant(softmax_family::significant_bits(mask.dtype)) {}
 };
 
 inline RowOperand row_operand(const Operand& frame, const Operand& operand, int slot,

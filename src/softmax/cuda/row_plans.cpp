@@ -3,9 +3,6 @@
 
 #include <algorithm>
 
-#ifndef TUNED
-#define TUNED(name, value) (value)
-#endif
 namespace warpfuse::cuda {
 namespace {
 
@@ -43,30 +40,61 @@ RowPlan along_rows(const Rows& rows, std::int64_t packs, Batch most, int least_l
                    DeviceTraits device) {
   const std::int64_t busy = std::int64_t{device.multiprocessors} * kBusyThreads;
   const int thin_lanes_log2 = std::min(ceil_log2(ceil_div(busy, rows.count)), ceil_log2(packs));
-  const int lanes_log2 = TUNED(lanes, std::min(
-      std::max({ceil_log2(ceil_div(packs, most.packs)), least_lanes_log2, thin_lanes_log2}), kBlockLog2));
-  const std::int64_t thin_pieces =
-      std::min<std::int64_t>({ceil_div(busy, rows.count * kBlock), device.largest_cluster, kPortableCluster});
+  const int lanes_log2 = std::min(
+      std::max({ceil_log2(ceil_div(packs, most.packs)), least_lanes_log2, thin_lanes_log2}),
+      kBlockLog2);
+  const std::int64_t thin_pieces = std::min<std::int64_t>(
+      {ceil_div(busy, rows.count * kBlock), device.largest_cluster, kPortableCluster});
 
-  RowPlan plan = covering(rows, packs, most, {lanes_log2, 0}, packs > most.packs * kBlock ? thin_pieces : 1);
+  RowPlan plan =
+      covering(rows, packs, most, {lanes_log2, 0}, packs > most.packs * kBlock ? thin_pieces : 1);
   plan.cluster = plan.pieces > 1 && plan.pieces <= device.largest_cluster;
+  return plan;
+}
+
+bool is_ragged(const Rows& rows, std::int64_t packs) {
+  return packs * pack_width(rows.stored) != rows.length;
+}
+
+/// The packs that a thread should get through in its walk. More of them spread the cost of its
+/// start, but leave the device idle for longer at the end.
+int packs_in_a_walk(const Rows& rows, const RowPlan& plan, bool ragged) {
+  // [301, 4, 301, 301] with a mask and a bias: 184 µs for 5 packs, 155 for 15, 163 for 40.
+  if (ragged && plan.pieces == 1) return itemsize(rows.stored) == 2 ? 12 : 8;
+  // [128, 8, 256, 256] with both: 101 µs for 4, 93 for 8, 97 for 16. Plain, 4 are the fastest.
+  return rows.with_mask || rows.with_bias || plan.batch.packs == 1 ? 8 : 4;
+}
+
+RowPlan packed(const Rows& rows, std::int64_t packs, int most, int least_lanes_log2,
+               DeviceTraits device) {
+  RowPlan plan = along_rows(rows, packs, {pack_width(rows.stored), most}, least_lanes_log2, device);
+  const bool forward = rows.direction == Direction::forward;
+  if (plan.cluster && forward && itemsize(rows.stored) == 2) {
+    // Memory would idle while the cluster computes. [1024, 131072]: 186 µs, and 205 without.
+    plan.steps = 3;
+    plan.prefetch = true;
+    return plan;
+  }
+  const bool ragged = is_ragged(rows, packs);
+  plan.steps = static_cast<int>(ceil_div(packs_in_a_walk(rows, plan, ragged), plan.batch.packs));
+  // [2097152, 32] in 2 packs: 90 µs, and 94 without. With more in flight it only crowds the L2.
+  plan.prefetch = plan.batch.packs <= (forward && !ragged ? 3 : 2);
   return plan;
 }
 
 /// A row too long for one block with few packs.
 RowPlan hold_long_row(const Rows& rows, std::int64_t packs, DeviceTraits device) {
-  const int width = pack_width(rows.stored);
-  const auto holding = [&](int most) { return along_rows(rows, packs, {width, TUNED(most, most)}, kBlockLog2, device); };
-  RowPlan plan = holding(kManyPacks);
+  const auto holding = [&](int most) { return packed(rows, packs, most, kBlockLog2, device); };
+  const RowPlan plan = holding(kManyPacks);
   if (plan.reads_twice()) {
-    const RowPlan larger = holding(largest_batch(rows, width).packs);
+    const RowPlan larger = holding(largest_batch(rows, plan.batch.width).packs);
     return larger.reads_twice() ? plan : larger;
   }
-  // Idle registers cost exponentials: [2048, 50257] takes 158 µs in 4 blocks of 8 packs, and 150 in
-  // 5 of 5. Large clusters cost more: [1024, 131072] takes 197 in 8 of 8, and 208 in 13 of 5.
+  // Idle registers cost exponentials: [2048, 50257] takes 161 µs in 4 blocks of 8 packs, and 147 in
+  // 5 of 5. Large clusters cost more: [1024, 131072] takes 186 in 8 of 8, and 213 in 13 of 5.
   const bool sparse = 100 * packs < 85 * plan.pieces * plan.batch.packs * kBlock;
-  if (sparse && rows.direction == Direction::forward && width == 8) {
-    const RowPlan tighter = holding(kFewPacks);
+  if (sparse && rows.direction == Direction::forward && itemsize(rows.stored) == 2) {
+    const RowPlan tighter = holding(few_packs(rows.direction));
     if (tighter.cluster && tighter.pieces <= kPortableCluster) return tighter;
   }
   return plan;
@@ -74,27 +102,25 @@ RowPlan hold_long_row(const Rows& rows, std::int64_t packs, DeviceTraits device)
 
 }  // namespace
 
-RowPlan hold_packs(const Rows& rows, std::int64_t packs, bool shifted, DeviceTraits device, int most) {
-  const int width = pack_width(rows.stored);
-  const bool forward = rows.direction == Direction::forward;
-  const bool ragged = packs * width != rows.length;
-  // Two lanes fill a sector. Four are needed if it may start anywhere.
-  const int least_lanes_log2 = std::min(ceil_log2(packs), ragged && packs > 4 ? 2 : 1);
-  RowPlan plan = packs > kFewPacks * kBlock && !rows.with_bias && !shifted
-                     ? hold_long_row(rows, packs, device)
-                     : along_rows(rows, packs, {width, TUNED(most, most)}, least_lanes_log2, device);
+RowPlan hold_packs(const Rows& rows, std::int64_t packs, bool shifted, DeviceTraits device) {
+  const int few = few_packs(rows.direction);
+  return ceil_div(packs, kBlock) > few && !rows.with_bias && !shifted
+             ? hold_long_row(rows, packs, device)
+             : hold_few_packs(rows, packs, few, device);
+}
 
-  const bool awaits_others = plan.cluster && forward && width == 8;
-  const bool costly_start = rows.with_mask || rows.with_bias || (ragged && plan.pieces == 1);
-  plan.steps = TUNED(steps, awaits_others ? 3 : static_cast<int>(ceil_div(costly_start ? 4 + width : 4, plan.batch.packs)));
-  plan.prefetch = TUNED(pf, awaits_others || plan.batch.packs <= (forward && !ragged ? 3 : 2));
-  return plan;
+RowPlan hold_few_packs(const Rows& rows, std::int64_t packs, int most, DeviceTraits device) {
+  // Two lanes fill a sector. It takes four if they may start anywhere in it.
+  const int least_lanes_log2 =
+      std::min(ceil_log2(packs), is_ragged(rows, packs) && packs > 4 ? 2 : 1);
+  return packed(rows, packs, most, least_lanes_log2, device);
 }
 
 RowPlan hold_elements(const Rows& rows, DeviceTraits device) {
   const int sector_log2 = ceil_log2(kSectorBytes / itemsize(rows.stored));
-  return along_rows(rows, rows.length, largest_batch(rows, 1),
-                    rows.length <= tiny_row(rows.stored) ? 0 : sector_log2, device);
+  const int least_lanes_log2 =
+      rows.length <= tiny_row(rows.stored) ? 0 : std::min(ceil_log2(rows.length) - 3, sector_log2);
+  return along_rows(rows, rows.length, largest_batch(rows, 1), least_lanes_log2, device);
 }
 
 RowPlan hold_columns(const Rows& rows, std::int64_t side_by_side) {
@@ -105,10 +131,11 @@ RowPlan hold_columns(const Rows& rows, std::int64_t side_by_side) {
   };
   // A sector of each line will do if that lets a block hold whole rows. Otherwise take two.
   const int sector = kSectorBytes / itemsize(rows.stored);
-  const int lanes_log2 = TUNED(lanes, lanes_to_hold_log2 <= lanes_log2_beside(sector)
+  const int lanes_log2 = lanes_to_hold_log2 <= lanes_log2_beside(sector)
                              ? lanes_to_hold_log2
-                             : lanes_log2_beside(std::max(2 * sector, 16)));
-  return covering(rows, rows.length, most, {lanes_log2, lanes_log2 == 0 ? 0 : kBlockLog2 - lanes_log2});
+                             : lanes_log2_beside(std::max(2 * sector, 16));
+  return covering(rows, rows.length, most,
+                  {lanes_log2, lanes_log2 == 0 ? 0 : kBlockLog2 - lanes_log2});
 }
 
 }  // namespace warpfuse::cuda

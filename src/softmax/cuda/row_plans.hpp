@@ -19,8 +19,11 @@ struct Rows {
 };
 
 /// For rows that each touch at most `packs` packs. If `shifted`, some full-size input is aligned
-/// otherwise than the frame. A thread holds at most `most`, unless the row is long.
-RowPlan hold_packs(const Rows& rows, std::int64_t packs, bool shifted, DeviceTraits device, int most = kFewPacks);
+/// otherwise than the frame.
+RowPlan hold_packs(const Rows& rows, std::int64_t packs, bool shifted, DeviceTraits device);
+
+/// The same with at most `most` packs for each thread, which must be few.
+RowPlan hold_few_packs(const Rows& rows, std::int64_t packs, int most, DeviceTraits device);
 
 /// Single elements, with a team's threads side by side along a row.
 RowPlan hold_elements(const Rows& rows, DeviceTraits device);

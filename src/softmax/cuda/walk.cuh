@@ -64,7 +64,8 @@ struct Post {
   std::int64_t split;
 };
 
-/// Every thread of a block takes the same number of steps, and holds nothing in those it has no row for.
+/// Every thread of a block takes the same number of steps, and holds nothing in those it has no row
+/// for.
 template <class Access>
 class Walk {
  public:
@@ -73,7 +74,8 @@ class Walk {
     const Post own = post();
     const bool has_last_step = (course.steps - 1) * course.splits + own.split < course.walked_count;
     live_steps_ = own.kept >= course.kept_count ? 0
-                  : has_last_step ? course.steps : course.steps - 1;
+                  : has_last_step               ? course.steps
+                                                : course.steps - 1;
     go_to(own, own.split);
   }
 
@@ -122,7 +124,8 @@ class Walk {
     const auto [runs, within_run] = course_.by_run.divide(
         group * teams.per_block() + teams.team_of(static_cast<int>(threadIdx.x)));
     const auto [rounds, split] = course_.by_splits.divide(runs);
-    return {course_.pieces_inner ? inner_block : outer_block, rounds * course_.run + within_run, split};
+    return {course_.pieces_inner ? inner_block : outer_block, rounds * course_.run + within_run,
+            split};
   }
 
  private:
@@ -134,10 +137,12 @@ class Walk {
     const Teams teams = Access::teams(course_.teams);
     const Offsets row = advanced(course_.kept(own.kept), course_.walked(position));
     const int lead = (course_.lead + static_cast<int>(row[0])) & (Access::kWidth - 1);
-    const std::int64_t column = own.piece * (Access::kSize << teams.lanes_log2) +
-                                (teams.lane_of(static_cast<int>(threadIdx.x)) * Access::kWidth - lead);
+    const std::int64_t column =
+        own.piece * (Access::kSize << teams.lanes_log2) +
+        (teams.lane_of(static_cast<int>(threadIdx.x)) * Access::kWidth - lead);
     at = advanced(row, course_.axis.strides, column);
-    place = Place::at<Access::kWidth, Access::kSize / Access::kWidth>(column, teams.lanes_log2, course_.axis.size);
+    place = Place::at<Access::kWidth, Access::kSize / Access::kWidth>(column, teams.lanes_log2,
+                                                                      course_.axis.size);
     if (step_ >= live_steps_) place.last = 0;
   }
 

@@ -6,9 +6,6 @@
 
 #include "softmax/cuda/row_operand.hpp"
 
-#ifndef TUNED
-#define TUNED(name, value) (value)
-#endif
 namespace warpfuse::cuda {
 namespace {
 
@@ -40,35 +37,31 @@ bool writes_sums_directly(const Backward& problem, const RowPlan& plan) {
                        row_dims(problem.kept)));
 }
 
-std::int64_t resident_blocks(const RowPlan& plan, DeviceTraits device) {
-  return std::int64_t{device.multiprocessors} * resident_blocks(Direction::backward, plan.batch);
+/// The blocks that run at once. Clusters leave some multiprocessors short.
+std::int64_t wave_of_blocks(const RowPlan& plan, DeviceTraits device) {
+  const int slots = device.multiprocessors * resident_blocks(Direction::backward, plan.batch);
+  return std::max(plan.cluster ? slots * 7 / 8 : slots, 1);
 }
 
-// Costs are in the bytes that memory could move meanwhile, on an H100.
-
-/// The longest of what the bytes, the waits for them and the instructions take.
-double summing_cost(const Backward& problem, const RowPlan& plan, std::int64_t teams,
-                    std::int64_t steps, DeviceTraits device) {
-  constexpr double kWait = 3e6;
-  constexpr double kWarpInstruction = 4;
+/// The time that summing takes, as the bytes that memory could move meanwhile. On an H100 the plan
+/// of least cost averages 1% slower than the best one, over 19 attention shapes.
+double summing_cost(const Backward& problem, const RowPlan& plan, std::int64_t splits,
+                    std::int64_t scratch_bytes, DeviceTraits device) {
+  constexpr double kLatency = 6e6;  // of a step, and of the launch that adds up partial sums
+  const std::int64_t teams = iteration_count(problem.kept) * splits;
   const std::int64_t blocks = ceil_div(teams, plan.teams.per_block()) * plan.pieces;
-  const std::int64_t resident = resident_blocks(plan, device);
-  const double block_bytes = 3.0 * static_cast<double>(teams * problem.axis.size * itemsize(problem.y.dtype)) / static_cast<double>(blocks);
-  const auto wave_of = [&](std::int64_t count) {
-    return count == 0 ? 0 : std::max(block_bytes * static_cast<double>(count), kWait + 0.3 * block_bytes * static_cast<double>(count));
+  const double block_bytes =
+      3 * static_cast<double>(teams * problem.axis.size * itemsize(problem.y.dtype)) /
+      static_cast<double>(blocks);
+  const auto step_of = [&](std::int64_t count) {
+    return count == 0 ? 0 : std::max(block_bytes * static_cast<double>(count), kLatency);
   };
-  const std::int64_t full_waves = blocks / resident;
-  const double moving = static_cast<double>(full_waves) * wave_of(resident) + wave_of(blocks % resident);
-
-  const bool ragged = problem.axis.size % plan.batch.width != 0;
-  const int instructions = 200 + 16 * plan.batch.size() + (ragged ? 140 : 0);
-  const std::int64_t warps = round_up(blocks, device.multiprocessors) * kWarpsPerBlock;
-  return static_cast<double>(steps) * std::max(moving, kWarpInstruction * static_cast<double>(warps * instructions));
-}
-
-double adding_up_cost(std::int64_t scratch_bytes) {
-  constexpr double kLaunch = 6e6;
-  return scratch_bytes == 0 ? 0 : kLaunch + 4 * static_cast<double>(scratch_bytes);
+  const std::int64_t wave = wave_of_blocks(plan, device);
+  const std::int64_t full_waves = blocks / wave;
+  const std::int64_t steps = ceil_div(iteration_count(problem.summed), splits);
+  return static_cast<double>(steps) *
+             (static_cast<double>(full_waves) * step_of(wave) + step_of(blocks % wave)) +
+         (scratch_bytes == 0 ? 0 : kLatency + 2 * static_cast<double>(scratch_bytes));
 }
 
 /// Neighbouring teams take neighbouring rows, but come back to a row of `kept` while what its
@@ -78,8 +71,10 @@ Walks in_runs(const Loop& kept, const Loop& walked, std::int64_t splits, const R
     return {kept, walked, splits};
   const std::int64_t count = iteration_count(kept);
   const std::int64_t row = plan.batch.size() * plan.teams.lanes() * plan.pieces;
-  const std::int64_t runs = std::max<std::int64_t>(count / std::max<std::int64_t>(kRunElements / row, 64), 1);
-  return {kept, walked, splits, runs == 1 ? count : round_up(ceil_div(count, runs), plan.teams.per_block())};
+  const std::int64_t runs =
+      std::max<std::int64_t>(count / std::max<std::int64_t>(kRunElements / row, 64), 1);
+  return {kept, walked, splits,
+          runs == 1 ? count : round_up(ceil_div(count, runs), plan.teams.per_block())};
 }
 
 }  // namespace
@@ -99,13 +94,17 @@ Walks short_walks(const Loop& rows, const RowPlan& plan, std::initializer_list<i
     const std::int64_t steps =
         std::min(wanted, rows[d].size / alignment_period(rows[d], plan.batch.width));
     const std::int64_t worth = (steps - 1) * held;
-    if (worth > best_worth) best = d, best_worth = worth;
+    if (worth > best_worth) {
+      best = d;
+      best_worth = worth;
+    }
   }
   if (best < 0) return {rows, folded({})};
 
   Loop kept = rows;
   const Dim walked = std::exchange(kept[best], Dim{1, {}});
-  const std::int64_t splits = round_up(ceil_div(walked.size, wanted), alignment_period(walked, plan.batch.width));
+  const std::int64_t splits =
+      round_up(ceil_div(walked.size, wanted), alignment_period(walked, plan.batch.width));
   return in_runs(folded(kept), {walked}, splits, plan);
 }
 
@@ -125,28 +124,33 @@ std::optional<SoftmaxPlan> summing_walks(const Backward& problem, const RowPlans
   std::int64_t best_splits = 0;
   double least_cost = 0;
   const auto consider = [&](const RowPlan& plan, std::int64_t periods) {
-    const std::int64_t splits = std::min(TUNED(splits, std::max<std::int64_t>(periods, 1) * period), summed);
+    const std::int64_t splits = std::min(std::max<std::int64_t>(periods, 1) * period, summed);
     const std::int64_t scratch = splits > 1 || !direct ? layout.bytes(splits) : 0;
     if (scratch > limit) return;
-    const double cost = summing_cost(problem, plan, kept * splits, ceil_div(summed, splits), device) + adding_up_cost(scratch);
-    if (best == nullptr || cost <= least_cost) best = &plan, best_splits = splits, least_cost = cost;
+    const double cost = summing_cost(problem, plan, splits, scratch, device);
+    if (best != nullptr && cost > least_cost) return;
+    best = &plan;
+    best_splits = splits;
+    least_cost = cost;
   };
   for (const RowPlan& plan : choices) {
-    const std::int64_t wave = resident_blocks(plan, device) * plan.teams.per_block() / plan.pieces;
+    const std::int64_t wave = wave_of_blocks(plan, device) * plan.teams.per_block() / plan.pieces;
     for (const int few : {1, 2, 3, 4}) {
       consider(plan, few);
       consider(plan, few * wave / (kept * period));
     }
   }
   if (best == nullptr) return std::nullopt;
-  return SoftmaxPlan{*best, in_runs(problem.kept, problem.summed, best_splits, *best), best_splits > 1 || !direct};
+  return SoftmaxPlan{*best, in_runs(problem.kept, problem.summed, best_splits, *best),
+                     best_splits > 1 || !direct};
 }
 
 PartialSumsLayout partial_sums_layout(const Backward& problem, int width) {
   const auto next_aligned_like = [width](std::int64_t extent, const Dim& dim) {
     return extent + ((dim.strides[0] - extent) & (width - 1));
   };
-  PartialSumsLayout layout{problem.kept, lead_of(frame_of(problem), width), 0, itemsize(compute_dtype(problem.y.dtype))};
+  PartialSumsLayout layout{problem.kept, lead_of(frame_of(problem), width), 0,
+                           itemsize(compute_dtype(problem.y.dtype))};
   std::int64_t extent = problem.axis.size;
   for (Dim& dim : layout.kept) {
     dim.strides[Backward::kGradBias] = next_aligned_like(extent, dim);

@@ -14,7 +14,7 @@ namespace warpfuse::cuda {
 Walks short_walks(const Loop& rows, const RowPlan& plan, std::initializer_list<int> held_slots,
                   DeviceTraits device);
 
-using RowPlans = InlineVector<RowPlan, kFewPacks>;
+using RowPlans = InlineVector<RowPlan, few_packs(Direction::backward)>;
 
 /// Walks along `summed`, with the one of `choices` that should be fastest. None if teams cannot be
 /// given rows that are aligned alike, within the scratch allowed.

@@ -36,11 +36,13 @@ struct Packs {
   static constexpr int kWords = ElementBytes * Width / 4;
   std::uint32_t words[Count][kWords];
 
-  __device__ __forceinline__ Packs(const RowOperand& from, std::int64_t offset, const Place& place) {
+  __device__ __forceinline__ Packs(const RowOperand& from, std::int64_t offset,
+                                   const Place& place) {
     const auto* start = from.as<const Element>() + offset;
     if (place.last == 0) {
       unrolled<Count * kWords>([&](int w) { words[w / kWords][w % kWords] = 0; });
-    } else if (offset < from.first_wide || offset + place.distance_to<Width>(Count - 1) > from.last_wide) {
+    } else if (offset < from.first_wide ||
+               offset + place.distance_to<Width>(Count - 1) > from.last_wide) {
       read_narrow(start, place);
     } else if (kMayShift && !from.aligned) {
       read_shifted(start, place);
@@ -52,24 +54,28 @@ struct Packs {
  private:
   /// The words of the widest load.
   static constexpr int kUnit = kWords < 4 ? kWords : 4;
-  using Element = std::conditional_t<ElementBytes == 1, std::uint8_t,
-                                     std::conditional_t<ElementBytes == 2, std::uint16_t, std::uint32_t>>;
+  using Element =
+      std::conditional_t<ElementBytes == 1, std::uint8_t,
+                         std::conditional_t<ElementBytes == 2, std::uint16_t, std::uint32_t>>;
   using Window = std::uint32_t[kWords + kUnit];
 
-  static __device__ __forceinline__ const char* pack_at(const Element* start, const Place& place, int p) {
+  static __device__ __forceinline__ const char* pack_at(const Element* start, const Place& place,
+                                                        int p) {
     return reinterpret_cast<const char*>(start + place.distance_to<Width>(p));
   }
 
   template <int ByWords>
   static __device__ __forceinline__ void shift_words(Window& window, int bytes) {
     if constexpr (ByWords < kUnit) {
-      unrolled<kWords + ByWords>([&](int w) { window[w] = (bytes & 4 * ByWords) != 0 ? window[w + ByWords] : window[w]; });
+      unrolled<kWords + ByWords>(
+          [&](int w) { window[w] = (bytes & 4 * ByWords) != 0 ? window[w + ByWords] : window[w]; });
     }
   }
 
   __device__ __forceinline__ void read_shifted(const Element* start, const Place& place) {
     const int bytes = static_cast<int>(reinterpret_cast<std::uintptr_t>(start)) & (4 * kUnit - 1);
-    const auto* aligned = reinterpret_cast<const Element*>(reinterpret_cast<const char*>(start) - bytes);
+    const auto* aligned =
+        reinterpret_cast<const Element*>(reinterpret_cast<const char*>(start) - bytes);
     Window windows[Count];
     unrolled<Count>([&](int p) {
       load_words<kWords>(pack_at(aligned, place, p), windows[p]);
@@ -80,7 +86,8 @@ struct Packs {
       shift_words<2>(window, bytes);
       shift_words<1>(window, bytes);
       unrolled<kWords>([&](int w) {
-        words[p][w] = ElementBytes < 4 ? __funnelshift_r(window[w], window[w + 1], 8 * bytes) : window[w];
+        words[p][w] =
+            ElementBytes < 4 ? __funnelshift_r(window[w], window[w + 1], 8 * bytes) : window[w];
       });
     });
   }
@@ -89,7 +96,8 @@ struct Packs {
     constexpr int kPerWord = 4 / ElementBytes;
     const auto inside = place.inside<Width * Count>();
     unrolled<Width * Count>([&](int i) {
-      const std::uint32_t element = has_bit(inside, i) ? start[i / Width * place.step + i % Width] : 0;
+      const std::uint32_t element =
+          has_bit(inside, i) ? start[i / Width * place.step + i % Width] : 0;
       std::uint32_t& word = words[i / Width][i % Width / kPerWord];
       word = i % kPerWord == 0 ? element : word | element << i % kPerWord * ElementBytes * 8;
     });
