@@ -38,9 +38,9 @@ GPU_METHOD = """\
 
 JAX_ON_GPU_METHOD = """\
 - **JAX on a GPU** cannot be captured from outside. Its jitted calls, on the same input sets, are
-  queued behind a long-running program, so that the GPU does not wait for the host. Their time is
-  the median of how much later the queue empties than with that program alone. Small calls go eight
-  to a jitted function, each with its own inputs and result."""
+  queued behind a long-running program, so that the GPU does not wait for the host. Their time runs
+  from when the host sees one result ready to when it sees a later one, as a median of 7.
+  Small calls go eight to a jitted function, each with its own inputs and result."""
 
 CPU_METHOD = """\
 - **On a CPU**, a time is the median wall time of a call from Python, over rounds in which the
