@@ -54,9 +54,16 @@ __device__ __forceinline__ void stash_biases(const ForwardParams<Access>& p,
   }
 }
 
+template <class T>
+struct Exponentials {
+  SoftmaxState<T> state;
+  /// What the values have yet to be multiplied by. The state's sum has been.
+  T correction = 1;
+};
+
 /// Turns the thread's scores into exponentials against their own peak.
 template <class Access, class T = typename Access::T>
-__device__ __forceinline__ SoftmaxState<T> exponentiate(Registers<Access>& values,
+__device__ __forceinline__ Exponentials<T> exponentiate(Registers<Access>& values,
                                                         Bits<Access::kSize> kept) {
   constexpr int kSize = Access::kSize;
   if (kept != kAllBits<kSize>)
@@ -64,21 +71,23 @@ __device__ __forceinline__ SoftmaxState<T> exponentiate(Registers<Access>& value
   // Two chains, so that each instruction need not wait for the one before.
   T peaks[2] = {kept != 0 ? kLowest<T> : kMinusInfinity<T>, values[1]};
   unrolled<kSize>([&](int i) { peaks[i % 2] = fmax(peaks[i % 2], values[i]); });
-  SoftmaxState<T> own{fmax(peaks[0], peaks[1]), 0};
+  Exponentials<T> own{{fmax(peaks[0], peaks[1]), 0}};
 
-  const T base = own.base();
+  const T base = own.state.base();
   if constexpr (Access::kWidth == 8) {
-    // One instruction scales and subtracts. Its error, |base|·2^-24, is lost in a 16-bit result.
+    // 16-bit rows are short of instructions, so one both scales and subtracts. The offset's
+    // rounding is the same for all, and is taken out afterwards.
     const bool moderate = fabs(base) < 256;
     if (!moderate && kept != 0) unrolled<kSize>([&](int i) { values[i] -= base; });
     const T offset = moderate ? base * -kLog2E : 0;
     unrolled<kSize>([&](int i) { values[i] = fast_exp2(fma(values[i], kLog2E, offset)); });
+    if (moderate) own.correction = 1 - fma(base, kLog2E, offset) * (1 / kLog2E);
   } else {
     unrolled<kSize>([&](int i) { values[i] = exp_below(values[i], base); });
   }
   T sums[2] = {values[0], values[1]};
   unrolled<kSize - 2>([&](int i) { sums[i % 2] += values[i + 2]; });
-  own.sum = sums[0] + sums[1];
+  own.state.sum = (sums[0] + sums[1]) * own.correction;
   return own;
 }
 
@@ -115,12 +124,12 @@ __global__ void normalise(const __grid_constant__ ForwardParams<Access> p) {
       // Not a product, which might be fused into the subtraction of its own rounded value.
       unrolled<kSize>([&](int i) { values[i] = fma(x[i], p.scale, T{0}); });
     }
-    const SoftmaxState<T> own = exponentiate<Access>(values, kept);
+    const Exponentials<T> own = exponentiate<Access>(values, kept);
     if (!kPrefetchesEarly) prefetch_next();
-    const SoftmaxState<T> whole = merge(own, walk);
+    const SoftmaxState<T> whole = merge(own.state, walk);
     if (p.pieces.pass == Pass::summarise) continue;
 
-    T factor = whole.normaliser(own.base());
+    T factor = whole.normaliser(own.state.base()) * own.correction;
     if (!(whole.sum > 0)) {  // no score counts, or one is NaN
       const T masked = whole.kept_nothing() ? p.filler : 0;
       unrolled<kSize>([&](int i) { values[i] = has_bit(kept, i) ? whole.sum : masked; });

@@ -122,8 +122,9 @@ def test_scores_that_climb_or_fall_along_the_row(backend, dtype, length):
 
 
 @each_length
-def test_a_large_common_offset_costs_no_accuracy(backend, rng, length):
-    Forward(data.noise(rng, (2, length), F32) + F32.type(1e6)).check(backend)
+@pytest.mark.parametrize(("dtype", "offset"), [(F32, 1e6), (F16, 240), (F16, -256)], ids=str)
+def test_a_large_common_offset_costs_no_accuracy(backend, rng, length, dtype, offset):
+    Forward(data.noise(rng, (20, length), dtype) + dtype.type(offset)).check(backend)
 
 
 @each_length
