@@ -18,38 +18,34 @@ struct BackwardSteps {
   using Vec = hn::Vec<D>;
   static constexpr D kTag{};
 
-  static HWY_FLATTEN void whole(const BackwardTile<T>& tile, const Lines& grad_x,
-                                const Lines& bias_sums) {
-    with_strips<T>(tile.extent, tile.mask, [&](const auto strips) HWY_ATTR {
-      const Lines grad = tile.grad;
-      const Lines y = tile.y;
-      write(strips, tile, grad_x, bias_sums, [=](std::int64_t strip) HWY_ATTR {
-        return strips.sum(
-            strip, [&](const Spot& spot) HWY_ATTR { return product(strips, spot, grad, y); });
-      });
-    });
+  static void whole(const BackwardTile<T>& tile, const Lines& grad_x, const Lines& bias_sums) {
+    PerRow<T> dots;
+    find_dots</*kPrefetch=*/false>(tile, dots);
+    finish(tile, dots, grad_x, bias_sums);
   }
 
-  static HWY_FLATTEN void survey(const BackwardTile<T>& tile, PerRow<T>& dots) {
+  template <bool kPrefetch>
+  static HWY_NOINLINE HWY_FLATTEN void find_dots(const BackwardTile<T>& tile, PerRow<T>& dots) {
+    const Lines grad = tile.grad;
+    const Lines y = tile.y;
     with_strips<T>(tile.extent, tile.mask, [&](const auto strips) HWY_ATTR {
-      const Lines grad = tile.grad;
-      const Lines y = tile.y;
       for (std::int64_t strip = 0; strip < strips.count(); ++strip) {
         const Vec dot = strips.sum(strip, [&](const Spot& spot) HWY_ATTR {
-          prefetch_ahead<Stored>(spot, grad);
-          prefetch_ahead<Stored>(spot, y);
-          return product(strips, spot, grad, y);
+          if constexpr (kPrefetch) {
+            prefetch_ahead<Stored>(spot, grad);
+            prefetch_ahead<Stored>(spot, y);
+          }
+          return strips.select(spot, load(spot, y) * load(spot, grad), hn::Zero(kTag));
         });
         strips.store_rows(dot, strip, dots);
       }
     });
   }
 
-  static HWY_FLATTEN void finish(const BackwardTile<T>& tile, const PerRow<T>& dots,
-                                 const Lines& grad_x, const Lines& bias_sums) {
+  static HWY_NOINLINE HWY_FLATTEN void finish(const BackwardTile<T>& tile, const PerRow<T>& dots,
+                                              const Lines& grad_x, const Lines& bias_sums) {
     with_strips<T>(tile.extent, tile.mask, [&](const auto strips) HWY_ATTR {
-      write(strips, tile, grad_x, bias_sums,
-            [&](std::int64_t strip) HWY_ATTR { return strips.load_rows(strip, dots); });
+      write(strips, tile, dots, grad_x, bias_sums);
     });
   }
 
@@ -71,19 +67,13 @@ struct BackwardSteps {
     return load_widened(kTag, spot.in<Stored>(lines));
   }
 
-  template <class S>
-  static HWY_INLINE Vec product(const S& strips, const Spot& spot, const Lines& grad,
-                                const Lines& y) {
-    return strips.select(spot, load(spot, y) * load(spot, grad), hn::Zero(kTag));
-  }
-
   /// Takes copies, since to the compiler a vector store may change whatever a reference leads to.
-  template <class S, class DotOf>
-  static HWY_INLINE void write(const S strips, const BackwardTile<T> tile, const Lines grad_x,
-                               const Lines bias_sums, const DotOf dot_of) {
+  template <class S>
+  static HWY_INLINE void write(const S strips, const BackwardTile<T> tile, const PerRow<T>& dots,
+                               const Lines grad_x, const Lines bias_sums) {
     const Vec scale = hn::Set(kTag, tile.scale);
     for (std::int64_t strip = 0; strip < strips.count(); ++strip) {
-      const Vec dot = dot_of(strip);
+      const Vec dot = strips.load_rows(strip, dots);
       strips.for_each(strip, [&](const Spot& spot) HWY_ATTR {
         prefetch_ahead<Stored>(spot, tile.grad);
         prefetch_ahead<Stored>(spot, tile.y);
@@ -95,8 +85,9 @@ struct BackwardSteps {
           store_rounded(hn::MulAdd(scale, unscaled, hn::Zero(kTag)), kTag, spot.in<Stored>(grad_x));
         }
         if (bias_sums.data != nullptr) {
-          T* sums = spot.in<T>(bias_sums);
-          hn::StoreU(hn::LoadU(kTag, sums) + S::once(spot, unscaled), kTag, sums);
+          // A load that overlapped the last store would have to wait for it.
+          T* sums = spot.in<T>(bias_sums) + spot.repeated;
+          hn::StoreU(hn::LoadU(kTag, sums) + S::new_lanes_first(spot, unscaled), kTag, sums);
         }
       });
     }
@@ -108,7 +99,8 @@ struct BackwardSteps {
 PerFloat<BackwardKernels> backward_table() {
   return make_float_table<BackwardKernels>([]<class Stored>(Tag<Stored>) {
     using Steps = BackwardSteps<Stored>;
-    return BackwardKernels<Stored>{Steps::whole, Steps::survey, Steps::finish, Steps::carry};
+    return BackwardKernels<Stored>{Steps::whole, Steps::template find_dots</*kPrefetch=*/true>,
+                                   Steps::finish, Steps::carry};
   });
 }
 

@@ -85,13 +85,32 @@ class ForwardWorker {
   Stage second_bias_;
 };
 
+/// Tiles that add the same part of the bias follow each other, so it stays in the L1 cache. That is
+/// the order of the backward pass too, in which each thread then meets the rows that it wrote.
+Loop sharing_bias_first(const Forward& problem) {
+  // Memory is slow to read in shorter runs of elements.
+  constexpr std::int64_t kLeastRun = 2048;
+  const Loop& rows = problem.rows;
+  if (softmax_family::along_columns(problem.axis, rows[0], Forward::kFullSize) ||
+      problem.axis.size * rows[0].size < kLeastRun) {
+    return rows;
+  }
+  Loop ordered;
+  for (const bool shared : {true, false}) {
+    for (const Dim& dim : rows) {
+      if ((dim.strides[Forward::kBias] == 0) == shared) ordered.push_back(dim);
+    }
+  }
+  return ordered;
+}
+
 }  // namespace
 }  // namespace softmax
 
 template <>
 void solve(const Context& context, const softmax_family::Forward& problem) {
   using namespace softmax;
-  const Tiling tiling(problem.axis, problem.rows, Forward::kFullSize,
+  const Tiling tiling(problem.axis, sharing_bias_first(problem), Forward::kFullSize,
                       compute_dtype(problem.x.dtype));
   visit_float(problem.x.dtype, [&]<class Stored>(Tag<Stored>) {
     run_rows<ForwardWorker<Stored>>(context, problem, tiling);

@@ -121,7 +121,7 @@ class ForwardSteps {
                                                     const PerRow<T>& peaks, Buffer& buffer,
                                                     PerRow<T>& sums, const Lines written) {
     const Lines x = tile.x;
-    with_strips<T>(tile.extent, {}, [&](const auto strips) HWY_ATTR {
+    with_strips<T, false>(tile.extent, {}, [&](const auto strips) HWY_ATTR {
       for (std::int64_t strip = 0; strip < strips.count(); ++strip) {
         const Vec peak = base(strips.load_rows(strip, peaks));
         const Vec sum = strips.sum(strip, [&](const Spot& spot) HWY_ATTR {

@@ -26,7 +26,8 @@ struct Spot : Place {
   std::int64_t repeated;  ///< how many of its first lanes an earlier vector has covered
 };
 
-template <class T, bool kAcross, bool kMasked>
+/// A line has `kVectors` vectors, or any number if that is 0.
+template <class T, bool kAcross, bool kMasked, int kVectors = 0>
 class Strips {
  public:
   using D = hn::ScalableTag<T>;
@@ -40,8 +41,8 @@ class Strips {
       : mask_(mask),
         lines_(extent.lines),
         last_lane_(extent.width - kLanes),
-        whole_vectors_(extent.width / kLanes),
-        vectors_((extent.width + kLanes - 1) / kLanes) {}
+        whole_vectors_(kVectors > 0 ? kVectors - 1 : extent.width / kLanes),
+        vectors_(kVectors > 0 ? kVectors : ceil_div(extent.width, kLanes)) {}
 
   [[nodiscard]] HWY_INLINE std::int64_t count() const { return kAcross ? vectors_ : lines_; }
 
@@ -80,6 +81,16 @@ class Strips {
   /// Zeroes the lanes that an earlier vector has covered.
   static HWY_INLINE Vec once(const Spot& spot, Vec v) {
     return spot.repeated == 0 ? v : hn::IfThenZeroElse(hn::FirstN(kTag, spot.repeated), v);
+  }
+
+  /// As `once`, and moves those lanes to the end.
+  static HWY_INLINE Vec new_lanes_first(const Spot& spot, Vec v) {
+    if (spot.repeated == 0) return v;
+    const hn::RebindToSigned<D> integers;
+    // Highway builds an Iota in memory, which is slow unless it is constant.
+    const auto from = hn::And(hn::Iota(integers, 0) + hn::Set(integers, spot.repeated),
+                              hn::Set(integers, kLanes - 1));
+    return hn::TableLookupLanes(once(spot, v), hn::IndicesFromVec(kTag, from));
   }
 
   /// In each lane, its row's number.
@@ -158,15 +169,27 @@ class Strips {
   std::int64_t vectors_;
 };
 
+template <class T, bool kMasked, class F>
+HWY_INLINE void with_strips(const Extent& extent, const Lines& mask, const F& f) {
+  if (extent.across) return f(Strips<T, true, kMasked>(extent, mask));
+  // A loop over so few vectors would cost more than they do.
+  switch (ceil_div(extent.width, Strips<T, false, kMasked>::kLanes)) {
+    case 2:
+      return f(Strips<T, false, kMasked, 2>(extent, mask));
+    case 3:
+      return f(Strips<T, false, kMasked, 3>(extent, mask));
+    case 4:
+      return f(Strips<T, false, kMasked, 4>(extent, mask));
+    default:
+      return f(Strips<T, false, kMasked>(extent, mask));
+  }
+}
+
 /// Calls `f(strips)` with the Strips that suit a tile.
 template <class T, class F>
 HWY_INLINE void with_strips(const Extent& extent, const Lines& mask, const F& f) {
-  if (extent.across) {
-    if (mask.data != nullptr) return f(Strips<T, true, true>(extent, mask));
-    return f(Strips<T, true, false>(extent, mask));
-  }
-  if (mask.data != nullptr) return f(Strips<T, false, true>(extent, mask));
-  f(Strips<T, false, false>(extent, mask));
+  if (mask.data != nullptr) return with_strips<T, true>(extent, mask, f);
+  with_strips<T, false>(extent, mask, f);
 }
 
 /// Asks for the same spot of the next tile, so that memory works while this one is computed.

@@ -101,7 +101,10 @@ void Tiling::choose_sizes_along(std::int64_t capacity) {
   if (axis_.size <= std::max(longest, kLongestUncut)) {
     const std::int64_t most_rows =
         std::min({run_.size, kMaxGroupRows, capacity / round_up(axis_.size, kLeastWidth)});
-    group_rows_ = std::min(std::max(preferred / axis_.size, group_rows_), most_rows);
+    // Groups of about one size, since a thread may get all the last ones.
+    const std::int64_t groups =
+        ceil_div(run_.size, std::max<std::int64_t>(preferred / axis_.size, 1));
+    group_rows_ = std::min(std::max(ceil_div(run_.size, groups), group_rows_), most_rows);
     piece_length_ = axis_.size;
     return;
   }
@@ -123,7 +126,10 @@ Group Tiling::group(std::int64_t index) const {
   const std::int64_t outer = index / groups_inside_run_;
   const std::int64_t run = outer / groups_in_run_ * groups_inside_run_ + index % groups_inside_run_;
   const std::int64_t row = outer % groups_in_run_ * group_rows_;
-  return {group_starts_(index), std::min(group_rows_, run_.size - row), run * run_.size + row};
+  const Offsets start = group_starts_(index);
+  const bool wraps = (index + 1) % group_loop_[0].size == 0;
+  return {start, std::min(group_rows_, run_.size - row), run * run_.size + row,
+          wraps ? advanced(group_starts_(index + 1), start, -1) : group_loop_[0].strides};
 }
 
 Tile Tiling::tile(const Group& group, std::int64_t piece) const {
@@ -131,7 +137,7 @@ Tile Tiling::tile(const Group& group, std::int64_t piece) const {
   const std::int64_t length = piece + 1 == pieces_ ? axis_.size - first : piece_length_;
   return {advanced(group.start, axis_.strides, first), across_ ? length : group.rows,
           across_ ? group.rows : length,
-          pieces_ == 1 ? group_loop_[0].strides : advanced({}, axis_.strides, length)};
+          pieces_ == 1 ? group.ahead : advanced({}, axis_.strides, length)};
 }
 
 Range Tiling::span(std::int64_t index) const {

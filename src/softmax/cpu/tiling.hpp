@@ -23,6 +23,7 @@ struct Group {
   Offsets start;
   std::int64_t rows;
   std::int64_t first_row;  ///< in a numbering of all the problem's rows
+  Offsets ahead;           ///< from here to the next group
 };
 
 struct Tile {
