@@ -47,7 +47,8 @@ Framework::Framework(nb::handle adapter)
       empty_(adapter.attr("empty")),
       stream_(adapter.attr("stream")),
       layout_(adapter.attr("layout")),
-      lazy_signs_(nb::cast<bool>(adapter.attr("lazy_signs"))) {
+      lazy_signs_(nb::cast<bool>(adapter.attr("lazy_signs"))),
+      huge_pages_(nb::cast<bool>(adapter.attr("huge_pages"))) {
   if (const nb::object capsule = adapter.attr("dlpack_exchange"); !capsule.is_none()) {
     const auto* api = static_cast<const DLPackExchangeAPI*>(nb::cast<nb::capsule>(capsule).data());
     if (api->header.version.major == DLPACK_MAJOR_VERSION &&

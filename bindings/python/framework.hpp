@@ -35,6 +35,8 @@ class Framework {
   /// An uninitialised row-major array on the device of `like`.
   [[nodiscard]] nb::object empty(nb::handle like, DType dtype, const Shape& shape) const;
 
+  [[nodiscard]] bool huge_pages() const { return huge_pages_; }
+
   [[nodiscard]] void* current_stream(Device device) const;
 
  private:
@@ -51,6 +53,7 @@ class Framework {
   nb::object stream_;
   nb::object layout_;
   bool lazy_signs_;
+  bool huge_pages_;
   const DLPackExchangeAPI* exchange_ = nullptr;
   // Filled on first use, under the GIL: some dtypes are slow to import.
   mutable std::array<nb::object, kDTypes.size()> dtypes_;

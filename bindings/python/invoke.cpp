@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "python/huge_pages.hpp"
 #include "python/options.hpp"
 
 namespace warpfuse::python {
@@ -94,6 +95,9 @@ nb::object invoke(const Operator& op, const Framework& framework, const nb::tupl
                         .allocator = device.is_cuda() ? &maker : nullptr};
   {
     const nb::gil_scoped_release no_gil;
+    if (out.is_none()) {
+      for (const View& result : call.results) map_in_huge_pages(result, framework.huge_pages());
+    }
     op.run(context, call);
   }
 

@@ -35,6 +35,8 @@ class EagerAdapter:
     unwrap: Callable[[str, Array], Array] = lambda _, array: array
     lazy_signs: bool = False
     """Arrays have `is_conj()` and `is_neg()`, which no exchange protocol reports."""
+    huge_pages: bool = False
+    """Ask for them under large CPU results, since `empty` does not. NumPy's does."""
 
     @cached_property
     def native(self) -> _native.Framework:

@@ -39,6 +39,7 @@ ADAPTER = EagerAdapter(
     layout=_layout,
     dlpack_exchange=getattr(torch.Tensor, "__dlpack_c_exchange_api__", None),  # PyTorch 2.10 on
     lazy_signs=True,
+    huge_pages=True,
 )
 
 
