@@ -8,7 +8,7 @@ import numpy as np
 
 from warpfuse import _native, adapters
 from warpfuse.arrays import Array, Arrays, Options, Shape
-from warpfuse.rules import AutocastRule, BatchingRule, Gradient
+from warpfuse.rules import AutocastRule, BatchingRule, FusedGradient, Gradient
 
 DECLARED: dict[str, "Operator"] = {}
 
@@ -28,7 +28,7 @@ class Operator:
         name: str,
         shapes: Callable[..., list[Shape]],
         batching: BatchingRule | None = None,
-        gradient: Gradient | None = None,
+        gradient: Gradient | FusedGradient | None = None,
         *,
         results: tuple[str, ...] = ("out",),
         autocast: AutocastRule | None = None,

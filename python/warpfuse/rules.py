@@ -1,10 +1,10 @@
 """What an operator's rules are given, and what they return. They know no framework."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from warpfuse.arrays import Array, Arrays, Shape, Views
+from warpfuse.arrays import Array, Arrays, Options, Shape, Views
 
 
 @dataclass(slots=True)
@@ -34,6 +34,28 @@ class Gradient:
 
     rule: Callable[[Backward], Mapping[str, Array]]
     saves: Mapping[str, tuple[str, ...]]
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """Those that have a gradient."""
+        return tuple(self.saves)
+
+
+Pullback: TypeAlias = Callable[..., Sequence[Array]]
+"""Takes `Backward.grads`, then each saved array. Gives each input's gradient, or None for zero."""
+
+
+@dataclass(frozen=True)
+class FusedGradient:
+    """For a gradient that is one operator's work, at less host time than a `Gradient`.
+
+    `prepare` takes a call's inputs, options and results, and whether each input's gradient is
+    needed, which for one of `inputs` it is. It gives a pullback and the arrays to save. The
+    pullback must hold no array itself, and its gradients have their inputs' shapes and dtypes.
+    """
+
+    prepare: Callable[[Arrays, Options, Arrays, tuple[bool, ...]], tuple[Pullback, Arrays]]
+    inputs: tuple[str, ...]
 
 
 @dataclass(slots=True)

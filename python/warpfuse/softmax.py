@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from warpfuse.arrays import SIXTEEN_BIT, Array, Arrays, Shape, dtype_name
+from warpfuse.arrays import SIXTEEN_BIT, Array, Arrays, Options, Shape, dtype_name, dtype_of
 from warpfuse.declaration import Operator
-from warpfuse.rules import Autocast, Backward, Batch, Gradient
+from warpfuse.rules import Autocast, Batch, FusedGradient, Pullback
 
 _BIASES = ("bias", "second_bias")
 
@@ -15,18 +15,27 @@ def _backward_shapes(grad: Shape, *arguments: Any) -> list[Shape]:
     return [grad, *(shape for shape in (bias_shape, second_bias_shape) if shape is not None)]
 
 
-def _gradient(call: Backward) -> dict[str, Array]:
-    biases = [name for name in _BIASES if name in call.wanted]
-    gradients = softmax_backward(
-        call.grads[0],
-        call.saved["out"],
-        mask=call.saved.get("mask"),
-        bias_shapes=[call.shapes[name] for name in biases],
-        bias_dtypes=[call.dtypes[name] for name in biases],
-        scale=call.options["scale"],
-        axis=call.options["axis"],
+def _prepare_gradient(
+    inputs: Arrays, options: Options, results: Arrays, needed: tuple[bool, ...]
+) -> tuple[Pullback, Arrays]:
+    _, mask, bias, second_bias = inputs
+    _, _, for_bias, for_second_bias = needed
+    scale, axis, _ = options
+    backward_options = (
+        scale,
+        axis,
+        bias.shape if for_bias else None,
+        second_bias.shape if for_second_bias else None,
+        dtype_of(bias) if for_bias else None,
+        dtype_of(second_bias) if for_second_bias else None,
     )
-    return dict(zip(("x", *biases), gradients, strict=True))
+
+    def pullback(grads: Arrays, y: Array, mask: Array = None) -> Arrays:
+        found = _SOFTMAX_BACKWARD.run((grads[0], y, mask), backward_options)
+        grad_bias = found[1] if for_bias else None
+        return found[0], None, grad_bias, found[-1] if for_second_bias else None
+
+    return pullback, (results[0],) if mask is None else (results[0], mask)
 
 
 def _run_on_rows(batch: Batch, inputs: dict[str, Array], **options: Any) -> Arrays:
@@ -63,7 +72,7 @@ _SOFTMAX = Operator(
     "softmax",
     lambda x, *_: [x],
     batching=lambda batch: _run_on_rows(batch, batch.aligned("x")),
-    gradient=Gradient(_gradient, saves=dict.fromkeys(("x", *_BIASES), ("out", "mask"))),
+    gradient=FusedGradient(_prepare_gradient, inputs=("x", *_BIASES)),
     autocast=_autocast,
 )
 _SOFTMAX_BACKWARD = Operator(

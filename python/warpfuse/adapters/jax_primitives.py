@@ -7,6 +7,7 @@ inside a kernel instead of being stored for each example.
 
 import importlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NoReturn
 
@@ -17,9 +18,9 @@ from jax.interpreters import ad, batching, mlir
 
 from warpfuse.adapters import jax_ffi, transforms
 from warpfuse.adapters.jax_ffi import CustomCall
-from warpfuse.adapters.transforms import Record
 from warpfuse.arrays import Array, Arrays, Options, Views, dtype_of, is_complex, is_differentiable
 from warpfuse.declaration import Operator
+from warpfuse.rules import Pullback
 
 _VIEWS = Views(
     broadcast_to=jnp.broadcast_to,
@@ -32,6 +33,14 @@ _call = Primitive("warpfuse")
 _call.multiple_results = True
 _derivative = Primitive("warpfuse_derivative")
 _derivative.multiple_results = True
+
+
+@dataclass(frozen=True, eq=False)
+class _Record:
+    op: Operator
+    wanted: tuple[int, ...]
+    """The inputs whose tangents follow the saved arrays among the derivative's operands."""
+    pullback: Pullback
 
 
 def bind(op: Operator, inputs: Arrays, options: Options) -> Arrays:
@@ -106,16 +115,18 @@ def _linearise(operands: Arrays, tangents: Arrays, *, call: CustomCall) -> Any:
     operands = _as_arrays(operands)
     results = _call.bind(*operands, call=call)
     moving = call.spread([None if isinstance(t, ad.Zero) else t for t in tangents])
-    record, saved = transforms.record(
-        call.op, call.spread(operands), call.options, results, tuple(t is not None for t in moving)
-    )
+    needed = tuple(t is not None for t in moving)
+    wanted = tuple(map(call.op.input_names.index, transforms.wanted_inputs(call.op, needed)))
     types = [jax.typeof(result).to_tangent_aval() for result in results]
     found = [ad.Zero(kind) for kind in types]
     live = tuple(i for i, result in enumerate(results) if is_differentiable(dtype_of(result)))
-    if record.wanted and live:
-        wanted = map(transforms.given(call.op, moving).get, record.wanted)
+    if wanted and live:
+        pullback, saved = transforms.record(
+            call.op, call.spread(operands), call.options, results, needed, _VIEWS
+        )
+        record = _Record(call.op, wanted, pullback)
         derivatives = _derivative.bind(
-            *saved, *wanted, record=record, types=tuple(types), live=live
+            *saved, *(moving[i] for i in wanted), record=record, types=tuple(types), live=live
         )
         for i, derivative in zip(live, derivatives, strict=True):
             found[i] = derivative
@@ -128,20 +139,22 @@ def _conjugate(array: Array) -> Array:
 
 
 def _transpose(
-    cotangents: Arrays, *operands: Any, record: Record, types: Arrays, live: tuple[int, ...]
+    cotangents: Arrays, *operands: Any, record: _Record, types: Arrays, live: tuple[int, ...]
 ) -> list[Array]:
     pairs = zip(live, cotangents, strict=True)
     given = {i: jnp.asarray(c) for i, c in pairs if not isinstance(c, ad.Zero)}
     grads = tuple(_conjugate(given.get(i)) for i in range(len(types)))
-    saved = _as_arrays(operands[: len(record.saved_names)])
-    found = record.gradients(saved, grads, _VIEWS)
+    if not given:
+        return [None] * len(operands)
+    saved = _as_arrays(operands[: -len(record.wanted)])
+    found = record.pullback(grads, *saved)
     return [None] * len(saved) + [
-        _conjugate(found.get(name)) if ad.is_undefined_primal(tangent) else None
-        for name, tangent in zip(record.wanted, operands[len(saved) :], strict=True)
+        _conjugate(found[i]) if ad.is_undefined_primal(tangent) else None
+        for i, tangent in zip(record.wanted, operands[len(saved) :], strict=True)
     ]
 
 
-def _refuse_forward_mode(*_: Any, record: Record, **_params: Any) -> NoReturn:
+def _refuse_forward_mode(*_: Any, record: _Record, **_params: Any) -> NoReturn:
     raise NotImplementedError(
         f"{record.op.name}: this operator has no forward-mode derivative; use reverse mode"
     )

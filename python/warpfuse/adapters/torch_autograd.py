@@ -48,17 +48,18 @@ def _forward(ctx: Any, call: tuple[Operator, Compute, Options], *inputs: Array) 
     op, compute, options = call
     result = compute(op, inputs, options)
     results = result if op.returns_tuple else (result,)
-    ctx.record, saved = transforms.record(op, inputs, options, results, ctx.needs_input_grad[1:])
+    needed = ctx.needs_input_grad[1:]
+    ctx.pullback, saved = transforms.record(op, inputs, options, results, needed, VIEWS)
     ctx.save_for_backward(*saved)
     ctx.set_materialize_grads(False)
     return result
 
 
 def _backward(ctx: Any, *grads: Array) -> Arrays:
+    if grads[0] is None and all(grad is None for grad in grads):
+        return (None,) * len(ctx.needs_input_grad)
     # torch.func.vjp runs this after its own level has ended.
-    saved = [unwrap_if_dead(tensor) for tensor in ctx.saved_tensors]
-    found = ctx.record.gradients(saved, grads, VIEWS)
-    return (None, *map(found.get, ctx.record.op.input_names))
+    return (None, *ctx.pullback(grads, *map(unwrap_if_dead, ctx.saved_tensors)))
 
 
 @cache

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from warpfuse.arrays import Array, Arrays, Options, Shape, Views, dtype_of, is_complex
 from warpfuse.declaration import Operator
-from warpfuse.rules import Autocast, Backward, Batch
+from warpfuse.rules import Autocast, Backward, Batch, FusedGradient, Gradient, Pullback
 from warpfuse.shapes import broadcast_axes
 
 Names: TypeAlias = tuple[str, ...]
@@ -24,8 +24,8 @@ def _named_options(op: Operator, options: Options) -> dict[str, Any]:
 
 
 @dataclass(slots=True, eq=False)
-class Record:
-    """All that a gradient needs to know of a call, apart from the saved arrays."""
+class _Record:
+    """The pullback of a `Gradient`: all that its rule needs of a call, but the saved arrays."""
 
     op: Operator
     options: Options
@@ -33,12 +33,12 @@ class Record:
     saved_names: Names
     shapes: dict[str, Shape]
     dtypes: dict[str, str]
+    views: Views
 
-    def gradients(self, saved: Sequence[Array], grads: Arrays, views: Views) -> dict[str, Array]:
-        """Those of the wanted inputs, in their shapes and dtypes. One that is missing is zero."""
-        if not self.wanted or all(grad is None for grad in grads):
-            return {}
-        if self.op.gradient is None:
+    def pullback(self, grads: Arrays, *saved: Array) -> Sequence[Array]:
+        if not self.wanted:
+            return [None] * len(self.op.inputs)
+        if not isinstance(self.op.gradient, Gradient):
             raise NotImplementedError(
                 f"{self.op.name}: this operator has no gradient. If it is itself part of a "
                 "gradient, then that second derivative is not available"
@@ -50,20 +50,23 @@ class Record:
             self.shapes,
             self.dtypes,
             _named_options(self.op, self.options),
-            views,
+            self.views,
         )
         found = self.op.gradient.rule(backward)
-        return {name: self._like_input(name, found[name], views) for name in self.wanted}
+        return [
+            self._like_input(name, found[name]) if name in self.wanted else None
+            for name in self.op.input_names
+        ]
 
-    def _like_input(self, name: str, gradient: Array, views: Views) -> Array:
+    def _like_input(self, name: str, gradient: Array) -> Array:
         dtype, own_dtype = self.dtypes[name], dtype_of(gradient)
         if own_dtype != dtype:
             if is_complex(own_dtype) and not is_complex(dtype):
                 gradient = gradient.real
-            gradient = views.astype(gradient, dtype)
+            gradient = self.views.astype(gradient, dtype)
         shape = self.shapes[name]
         if gradient.ndim < len(shape) or broadcast_axes(gradient.shape, shape):
-            gradient = views.broadcast_to(gradient, shape)
+            gradient = self.views.broadcast_to(gradient, shape)
         return gradient
 
 
@@ -73,16 +76,28 @@ def _wanted_and_read(op: Operator, needed: tuple[bool, ...]) -> tuple[Names, Nam
     wanted = tuple(compress(op.input_names, needed))
     if op.gradient is None:
         return wanted, ()
-    saves = op.gradient.saves
-    wanted = tuple(name for name in wanted if name in saves)
-    return wanted, tuple(read for name in wanted for read in saves[name])
+    wanted = tuple(name for name in wanted if name in op.gradient.inputs)
+    if isinstance(op.gradient, FusedGradient):
+        return wanted, ()
+    return wanted, tuple(read for name in wanted for read in op.gradient.saves[name])
+
+
+def wanted_inputs(op: Operator, needed: tuple[bool, ...]) -> Names:
+    return _wanted_and_read(op, needed)[0]
 
 
 def record(
-    op: Operator, inputs: Arrays, options: Options, results: Arrays, needed: tuple[bool, ...]
-) -> tuple[Record, list[Array]]:
-    """Notes a call whose `needed` inputs are to be differentiated, and picks the arrays to save."""
+    op: Operator,
+    inputs: Arrays,
+    options: Options,
+    results: Arrays,
+    needed: tuple[bool, ...],
+    views: Views,
+) -> tuple[Pullback, Arrays]:
+    """For a call whose `needed` inputs are to be differentiated: how, and the arrays to save."""
     wanted, read = _wanted_and_read(op, needed)
+    if wanted and isinstance(op.gradient, FusedGradient):
+        return op.gradient.prepare(inputs, options, results, needed)
     shapes, dtypes, saved = {}, {}, {}
     for i, name in enumerate(op.input_names):
         if (x := inputs[i]) is not None:
@@ -92,7 +107,8 @@ def record(
     for i, name in enumerate(op.result_names):
         if name in read:
             saved[name] = results[i]
-    return Record(op, options, wanted, tuple(saved), shapes, dtypes), list(saved.values())
+    noted = _Record(op, options, wanted, tuple(saved), shapes, dtypes, views)
+    return noted.pullback, tuple(saved.values())
 
 
 def run_batched(

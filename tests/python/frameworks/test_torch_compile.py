@@ -92,9 +92,9 @@ def test_opcheck(backend, example, rng):
     for overload, arguments in calls_of(example, backend, rng).items():
         name = overload.name().removeprefix("warpfuse::")
         gradient = DECLARED[name.removesuffix("_copy")].gradient
-        saves = gradient.saves if gradient else ()
+        trained = gradient.inputs if gradient else ()
         names = [parameter.name for parameter in overload._schema.arguments]
-        inputs = tuple(fresh(x, key in saves) for key, x in zip(names, arguments, strict=True))
+        inputs = tuple(fresh(x, key in trained) for key, x in zip(names, arguments, strict=True))
         assert set(torch.library.opcheck(overload, inputs).values()) == {"SUCCESS"}
 
 
