@@ -43,7 +43,7 @@ RowPlan along_rows(const Rows& rows, std::int64_t packs, Batch most, int least_l
   const int lanes_log2 = std::min(
       std::max({ceil_log2(ceil_div(packs, most.packs)), least_lanes_log2, thin_lanes_log2}),
       kBlockLog2);
-  const std::int64_t thin_pieces = std::min<std::int64_t>(
+  const auto thin_pieces = std::min<std::int64_t>(
       {ceil_div(busy, rows.count * kBlock), device.largest_cluster, kPortableCluster});
 
   RowPlan plan =

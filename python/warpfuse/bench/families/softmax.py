@@ -39,7 +39,9 @@ METHOD = """\
   exists. The floor counts two passes over the scores forward, three backward and one over a
   full-size bias or mask, less the scores that a causal mask hides. Liger and quack have no mask,
   bias or axis, so they take part in plain cases along the last axis. On a CPU, glibc maps each
-  array of 32 MiB or more afresh, so most f32 cases out of cache include its page faults."""
+  array of 32 MiB or more afresh, so most f32 cases out of cache include its page faults.
+  warpfuse and NumPy ask for huge pages there and PyTorch does not, which is much of warpfuse's lead
+  in those cases."""
 
 
 @dataclass(frozen=True)
