@@ -78,7 +78,7 @@ RowPlan packed(const Rows& rows, std::int64_t packs, int most, int least_lanes_l
   const bool ragged = is_ragged(rows, packs);
   plan.steps = static_cast<int>(ceil_div(packs_in_a_walk(rows, plan, ragged), plan.batch.packs));
   // [2097152, 32] in 2 packs: 90 µs, and 94 without. With more in flight it only crowds the L2.
-  plan.prefetch = plan.batch.packs <= (forward && !ragged ? 3 : 2);
+  plan.prefetch = forward ? plan.batch.packs <= 3 && !ragged : plan.batch.packs <= 2;
   return plan;
 }
 
@@ -110,9 +110,10 @@ RowPlan hold_packs(const Rows& rows, std::int64_t packs, bool shifted, DeviceTra
 }
 
 RowPlan hold_few_packs(const Rows& rows, std::int64_t packs, int most, DeviceTraits device) {
-  // Two lanes fill a sector. It takes four if they may start anywhere in it.
-  const int least_lanes_log2 =
-      std::min(ceil_log2(packs), is_ragged(rows, packs) && packs > 4 ? 2 : 1);
+  // Two lanes fill a sector, but four are faster if the row has work for them. f32 [4096, 8, 32,
+  // 32] with a mask and a bias: 92 µs, and 99 with two.
+  const int most_for_two = is_ragged(rows, packs) ? 4 : 6;
+  const int least_lanes_log2 = packs > most_for_two ? 2 : std::min(ceil_log2(packs), 1);
   return packed(rows, packs, most, least_lanes_log2, device);
 }
 
