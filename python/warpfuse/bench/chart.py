@@ -1,5 +1,6 @@
 """Draws a run: for each case, warpfuse's and the best peer's share of the floor's speed."""
 
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +58,6 @@ def _draw_group(panel: Any, group: GroupResult) -> None:
     panel.set_ylim(len(cases) - 0.4, -0.6)
     panel.set_xlim(0, 1.03 * max(100, *ours, *peers))
     panel.set_xlabel("% of the floor's speed (longer is faster)", fontsize=9)
-    summary = tables.group_summary(group).replace("; ", ";\n").replace(" Against", "\nAgainst")
-    panel.set_title(f"{group.name.capitalize()}. {summary}", loc="left", fontsize=10)
+    summary = f"{group.name.capitalize()}. {tables.group_summary(group)}"
+    panel.set_title(textwrap.fill(summary, 85), loc="left", fontsize=10)
     panel.spines[["top", "right"]].set_visible(False)

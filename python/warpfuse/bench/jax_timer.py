@@ -46,15 +46,22 @@ class JaxTimer:
 
             self._stall(ballast)
             before, last = last_result(LEADING_PROGRAMS), last_result(programs)
-            self._jax.block_until_ready(before)
-            start = time.perf_counter()
-            self._jax.block_until_ready(last)
-            return (time.perf_counter() - start) / programs
+            start = self._when_ready(before)
+            return (self._when_ready(last) - start) / programs
 
         seconds_each(MOST_PROGRAMS // 2)  # compiles, and grows JAX's memory pool
         estimate = max(seconds_each(len(arguments)), QUEUE_SECONDS / MOST_PROGRAMS)
         programs = max(math.floor(QUEUE_SECONDS / estimate), len(arguments))
         return statistics.median(seconds_each(programs) for _ in range(ROUNDS)) / calls
+
+    def _when_ready(self, result: Any) -> float:
+        """Polls, because a thread that sleeps wakes late by an amount that varies."""
+        arrays = self._jax.tree.leaves(result)
+        while not arrays[-1].is_ready():
+            pass
+        now = time.perf_counter()
+        self._jax.block_until_ready(arrays)  # raises if the program failed
+        return now
 
     def _program(
         self, call: Callable[..., Any], sets: Sequence[Operands]
