@@ -62,7 +62,7 @@ struct RowPlan {
   bool cluster = false;
   /// Rows that a team should work through, if there are enough and it sums none.
   int steps = 1;
-  /// Threads have too little on its way from memory unless they also ask for their next row.
+  /// Too few bytes would be in flight unless threads also ask for their next row.
   bool prefetch = false;
 
   [[nodiscard]] bool packed() const { return batch.width > 1; }
