@@ -174,11 +174,19 @@ sys.exit(cli.main(["bench", "softmax", "--quick", "--output", {str(tmp_path)!r}]
 
 @pytest.mark.parametrize(("sets", "program_calls"), [(1, 1), (2, 1), (19, 8)])
 def test_jax_is_charged_for_its_calls_alone(monkeypatch, sets, program_calls):
-    """On a made-up clock, by which the stall takes 1 s and a call 0.1 ms."""
+    """On a made-up clock, by which a queued stall takes 1 s and a call 0.1 ms."""
     jax = pytest.importorskip(JAX)
     monkeypatch.setattr(jax_timer, "STALL_FLOATS", 4)
-    clock, seen, jit = SimpleNamespace(now=0.0), set(), jax.jit
+    clock, seen, jit = SimpleNamespace(now=0.0, queue_ends=0.0), set(), jax.jit
     monkeypatch.setattr(jax_timer, "time", SimpleNamespace(perf_counter=lambda: clock.now))
+
+    class Queued:
+        def __init__(self, seconds):
+            self.ends = clock.queue_ends = max(clock.queue_ends, clock.now) + seconds
+
+        def is_ready(self):
+            was_ready, clock.now = clock.now >= self.ends, max(clock.now, self.ends)
+            return was_ready
 
     def metered_jit(function):
         def run(*arguments):
@@ -187,11 +195,9 @@ def test_jax_is_charged_for_its_calls_alone(monkeypatch, sets, program_calls):
             if isinstance(leaves[0], jax.core.Tracer):
                 return result
             if leaves[0].ndim:
-                clock.now += 1
-            else:
-                clock.now += 1e-4 * len(leaves)
-                seen.update(map(float, leaves))
-            return result
+                return Queued(1)
+            seen.update(map(float, leaves))
+            return Queued(1e-4 * len(leaves))
 
         jitted = jit(function)
         return run
