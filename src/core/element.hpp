@@ -21,6 +21,10 @@ struct Tag {};
 template <class T>
 inline constexpr bool kIs16Bit = std::is_same_v<T, Half> || std::is_same_v<T, BFloat16>;
 
+/// What kernels compute in, given a Stored.
+template <class Stored>
+using Computed = std::conditional_t<kIs16Bit<Stored>, float, Stored>;
+
 template <class T>
 inline constexpr Kind kKindOf = kIsComplex<T>           ? Kind::complex
                                 : std::is_integral_v<T> ? Kind::integer
@@ -73,6 +77,14 @@ WARPFUSE_SHARED void visit_stored(DType dtype, F&& f) {
     default:
       return;  // refused by the operator's checks
   }
+}
+
+/// The same for a real float.
+template <class F>
+void visit_float(DType dtype, const F& f) {
+  visit_stored(dtype, [&]<class Stored>(Tag<Stored> tag) {
+    if constexpr (kKindOf<Stored> == Kind::real) f(tag);
+  });
 }
 
 /// The same for a dtype that kernels compute in.

@@ -40,6 +40,13 @@ Loop folded_in_memory_order(Loop loop, int operands);
 /// How far the first `operands` operands move together in one step along `dim`.
 std::int64_t step_length(const Dim& dim, int operands);
 
+/// Whether neighbouring rows lie closer in memory than a row's own elements, going by the first
+/// `operands` operands.
+inline bool runs_along_columns(const Dim& axis, const Dim& next_row, int operands) {
+  return next_row.size > 1 &&
+         (axis.size == 1 || step_length(next_row, operands) < step_length(axis, operands));
+}
+
 /// All dimensions but the innermost.
 Loop outer_dims(const Loop& loop);
 

@@ -31,6 +31,16 @@ WARPFUSE_SHARED void visit_bits(int bytes, F&& f) {
   }
 }
 
+/// The same for at most 8 bytes, which an unsigned integer holds.
+WARPFUSE_EITHER_SIDE
+template <class F>
+WARPFUSE_SHARED void visit_unsigned(int bytes, const F& f) {
+  if (bytes == 1) return f(Tag<std::uint8_t>{});
+  if (bytes == 2) return f(Tag<std::uint16_t>{});
+  if (bytes == 4) return f(Tag<std::uint32_t>{});
+  f(Tag<std::uint64_t>{});
+}
+
 /// The sign bits that change when an element moves between lazily negated or conjugated arrays.
 class SignFlip {
  public:

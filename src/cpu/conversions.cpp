@@ -19,9 +19,9 @@ void convert_run(const From* HWY_RESTRICT from, std::int64_t from_stride, To* HW
   } else if (plain) {
     for (std::int64_t i = 0; i < count; ++i) to[i * to_stride] = convert<To>(from[i * from_stride]);
   } else {
-    using Computed = std::conditional_t<kIs16Bit<From>, float, From>;
     for (std::int64_t i = 0; i < count; ++i) {
-      to[i * to_stride] = convert<To>(signs.apply_signs(convert<Computed>(from[i * from_stride])));
+      to[i * to_stride] =
+          convert<To>(signs.apply_signs(convert<Computed<From>>(from[i * from_stride])));
     }
   }
 }

@@ -21,6 +21,8 @@ inline constexpr int kMaxCluster = 16;
 
 /// The widest access that a thread can make.
 inline constexpr int kPackBytes = 16;
+constexpr int pack_width(DType stored) { return kPackBytes / itemsize(stored); }
+
 /// Packed kernels index at most this many dimensions, which keeps their parameters small.
 inline constexpr int kPackedRank = 3;
 

@@ -13,13 +13,6 @@
 
 namespace warpfuse::softmax_family {
 
-/// Whether neighbouring rows lie closer in memory than a row's own elements, going by the first
-/// `operands` operands.
-inline bool along_columns(const Dim& axis, const Dim& next_row, int operands) {
-  return next_row.size > 1 &&
-         (axis.size == 1 || step_length(next_row, operands) < step_length(axis, operands));
-}
-
 /// Each position of `rows` starts a row along `axis`. `out` may be the same elements as an input.
 struct Forward {
   enum Slot : std::uint8_t { kOut, kX, kMask, kBias, kSecondBias };

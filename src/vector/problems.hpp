@@ -31,10 +31,8 @@ struct Reduction {
   [[nodiscard]] bool empty() const { return iteration_count(kept) == 0; }
   [[nodiscard]] bool sums() const { return kind <= Kind::weighted_dot; }
 
-  /// Whether neighbouring rows lie closer in memory than a row's own elements.
   [[nodiscard]] bool along_columns() const {
-    return kept[0].size > 1 && (reduced[0].size == 1 ||
-                                step_length(kept[0], kInputs) < step_length(reduced[0], kInputs));
+    return runs_along_columns(reduced[0], kept[0], kInputs);
   }
 
   void fold() {
@@ -61,10 +59,7 @@ struct Scan {
 
   [[nodiscard]] bool empty() const { return axis.size == 0 || iteration_count(rows) == 0; }
 
-  [[nodiscard]] bool along_columns() const {
-    return rows[0].size > 1 &&
-           (axis.size == 1 || step_length(rows[0], kOperands) < step_length(axis, kOperands));
-  }
+  [[nodiscard]] bool along_columns() const { return runs_along_columns(axis, rows[0], kOperands); }
 };
 
 /// The most scratch that a back end may spend on a scan.

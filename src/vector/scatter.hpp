@@ -186,7 +186,7 @@ class SegmentAdder {
   }
 
  private:
-  using T = std::conditional_t<kIs16Bit<Stored>, float, Stored>;
+  using T = Computed<Stored>;
 
   /// Gallops, because most segments are short.
   WARPFUSE_SHARED std::int64_t segment_end(const std::uint64_t* keys, std::int64_t begin) const {

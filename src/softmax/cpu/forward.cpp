@@ -91,7 +91,7 @@ Loop sharing_bias_first(const Forward& problem) {
   // Memory is slow to read in shorter runs of elements.
   constexpr std::int64_t kLeastRun = 2048;
   const Loop& rows = problem.rows;
-  if (softmax_family::along_columns(problem.axis, rows[0], Forward::kFullSize) ||
+  if (runs_along_columns(problem.axis, rows[0], Forward::kFullSize) ||
       problem.axis.size * rows[0].size < kLeastRun) {
     return rows;
   }

@@ -11,9 +11,6 @@
 
 namespace warpfuse::cpu::softmax {
 
-template <class Stored>
-using Computed = std::conditional_t<kIs16Bit<Stored>, float, Stored>;
-
 /// One operand of a tile, with each line dense. An absent one has no data. A mask is in bytes.
 struct Lines {
   void* data = nullptr;

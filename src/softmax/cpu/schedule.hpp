@@ -20,14 +20,6 @@
 
 namespace warpfuse::cpu::softmax {
 
-/// Calls `f(Tag<Stored>{})` for the type that stores a real dtype.
-template <class F>
-void visit_float(DType dtype, const F& f) {
-  visit_stored(dtype, [&]<class Stored>(Tag<Stored> tag) {
-    if constexpr (kKindOf<Stored> == Kind::real) f(tag);
-  });
-}
-
 /// Calls `body(worker, job)` for each of `jobs`, of which small ones share a task.
 template <class Worker, class Problem, class Body>
 void for_each_job(const Problem& problem, const Tiling& tiling, std::int64_t jobs,

@@ -9,14 +9,6 @@
 namespace warpfuse::cpu::softmax {
 namespace {
 
-/// Calls `f(Tag<Bits>{})` for the unsigned integer of a real dtype's size.
-template <class F>
-void visit_word(DType dtype, const F& f) {
-  visit_bits(itemsize(dtype), [&]<class Bits>(Tag<Bits> tag) {
-    if constexpr (std::is_integral_v<Bits>) f(tag);
-  });
-}
-
 /// A tile's elements, in an array or in a buffer.
 template <class Element>
 struct Grid {
@@ -93,7 +85,7 @@ Lines Stage::read(const Tile& tile) {
   if (operand_.data == nullptr) return {};
   if (direct(tile)) return in_place(tile);
   const Lines lines = buffered(tile, operand_.dtype);
-  visit_word(operand_.dtype, [&]<class Bits>(Tag<Bits>) {
+  visit_unsigned(itemsize(operand_.dtype), [&]<class Bits>(Tag<Bits>) {
     copy_grid(grid<Bits>(tile), grid_of<Bits>(lines), distinct_lines(tile), tile.width, operand_);
   });
   return lines;
@@ -102,7 +94,7 @@ Lines Stage::read(const Tile& tile) {
 Lines Stage::read_mask(const Tile& tile) {
   if (operand_.data == nullptr || itemsize(operand_.dtype) == 1) return read(tile);
   const Lines lines = buffered(tile, DType::u8);
-  visit_word(operand_.dtype, [&]<class Bits>(Tag<Bits>) {
+  visit_unsigned(itemsize(operand_.dtype), [&]<class Bits>(Tag<Bits>) {
     const auto significant = static_cast<Bits>(softmax_family::significant_bits(operand_.dtype));
     convert_grid(grid<Bits>(tile), grid_of<std::uint8_t>(lines), distinct_lines(tile), tile.width,
                  [significant](Bits bits) -> std::uint8_t { return (bits & significant) != 0; });
@@ -111,7 +103,7 @@ Lines Stage::read_mask(const Tile& tile) {
 }
 
 void Stage::scatter(const Tile& tile, const Lines& lines) const {
-  visit_word(operand_.dtype, [&]<class Bits>(Tag<Bits>) {
+  visit_unsigned(itemsize(operand_.dtype), [&]<class Bits>(Tag<Bits>) {
     copy_grid(grid_of<Bits>(lines), grid<Bits>(tile), tile.lines, tile.width, operand_);
   });
 }

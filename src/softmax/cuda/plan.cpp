@@ -32,9 +32,8 @@ std::int64_t packs_in_a_row(const Operand& frame, std::int64_t length, const Row
 
 RowPlan hold_strided(const Rows& rows, const Dim& axis, const Dim& next_row, int full_size,
                      DeviceTraits device) {
-  return softmax_family::along_columns(axis, next_row, full_size)
-             ? hold_columns(rows, next_row.size)
-             : hold_elements(rows, device);
+  return runs_along_columns(axis, next_row, full_size) ? hold_columns(rows, next_row.size)
+                                                       : hold_elements(rows, device);
 }
 
 RowPlan forward_rows(const Forward& problem, DeviceTraits device) {

@@ -20,8 +20,6 @@ inline constexpr int kManyPacks = 8;
 /// Of packs, or of single elements.
 inline constexpr int kMostHeld = 32;
 
-constexpr int pack_width(DType stored) { return kPackBytes / itemsize(stored); }
-
 /// Every count of packs up to this one has a kernel that can do everything.
 constexpr int few_packs(Direction direction) { return direction == Direction::forward ? 5 : 4; }
 

@@ -3,17 +3,9 @@
 
 #include <cstdint>
 
-#include "core/element.hpp"
+#include "core/raw_element.hpp"
 
 namespace warpfuse::cuda {
-
-template <class F>
-__device__ __forceinline__ void visit_unsigned(int bytes, const F& f) {
-  if (bytes == 1) return f(Tag<std::uint8_t>{});
-  if (bytes == 2) return f(Tag<std::uint16_t>{});
-  if (bytes == 4) return f(Tag<std::uint32_t>{});
-  f(Tag<std::uint64_t>{});
-}
 
 __device__ __forceinline__ std::uint64_t load_bits(const void* data, std::int64_t offset,
                                                    int bytes) {

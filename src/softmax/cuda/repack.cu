@@ -63,7 +63,7 @@ void Repacked::replace(const Context& context, Role role, Operand& operand, int 
       operand.data,
       bytes,
       role == Role::mask ? softmax_family::significant_bits(operand.dtype) : 0,
-      operand.negated ? std::uint64_t{1} << (8 * bytes - 1) : 0,
+      SignFlip(operand, Operand{})(std::uint64_t{0}),
       count,
       Indexer<>(source)};
   const Launcher launch(context);

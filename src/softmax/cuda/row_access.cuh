@@ -12,23 +12,21 @@ namespace warpfuse::cuda {
 /// Calls `f(Tag<Access>{})` with the access that holds `batch` of each row of `dtype`.
 template <Direction kDirection, class F>
 void visit_access(DType dtype, Batch batch, const F& f) {
-  visit_stored(dtype, [&]<class Stored>(Tag<Stored>) {
+  visit_float(dtype, [&]<class Stored>(Tag<Stored>) {
     const auto try_count = [&]<int kCount>() {
       constexpr DType kDType = kDTypeOf<Stored>;
       if constexpr (has_kernel(kDirection, kDType, {1, kCount})) {
-        using Compute = std::conditional_t<kIs16Bit<Stored>, float, Stored>;
-        if (batch.width == 1 && batch.packs == kCount) f(Tag<StridedRows<Compute, kCount>>{});
+        if (batch.width == 1 && batch.packs == kCount)
+          f(Tag<StridedRows<Computed<Stored>, kCount>>{});
       }
       if constexpr (has_kernel(kDirection, kDType, {pack_width(kDType), kCount})) {
         if (batch.width > 1 && batch.packs == kCount) f(Tag<PackedRows<Stored, kCount>>{});
       }
     };
-    if constexpr (kKindOf<Stored> == Kind::real) {
-      [&]<int... kCounts>(std::integer_sequence<int, kCounts...>) {
-        (try_count.template operator()<kCounts + 1>(), ...);
-      }
-      (std::make_integer_sequence<int, kMostHeld>{});
+    [&]<int... kCounts>(std::integer_sequence<int, kCounts...>) {
+      (try_count.template operator()<kCounts + 1>(), ...);
     }
+    (std::make_integer_sequence<int, kMostHeld>{});
   });
 }
 

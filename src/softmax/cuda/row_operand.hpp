@@ -29,7 +29,7 @@ inline int lead_of(const Operand& operand, int width) {
 /// Whether, in every row, `operand`'s packs are aligned where those of slot 0, `frame`, are.
 inline bool aligned_like(const Operand& frame, const Operand& operand, int slot,
                          const RowDims& dims) {
-  const int width = kPackBytes / std::max(itemsize(frame.dtype), itemsize(operand.dtype));
+  const int width = std::min(pack_width(frame.dtype), pack_width(operand.dtype));
   return lead_of(frame, width) == lead_of(operand, width) &&
          std::all_of(dims.begin(), dims.end(), [&](const Dim& dim) {
            return (dim.strides[slot] - dim.strides[0]) % width == 0;
@@ -65,7 +65,7 @@ inline RowOperand row_operand(const Operand& frame, const Operand& operand, int 
   extend(axis);
   std::for_each(dims.begin(), dims.end(), extend);
   const bool aligned = aligned_like(frame, operand, slot, dims);
-  const int width = kPackBytes / itemsize(frame.dtype);
+  const int width = pack_width(frame.dtype);
   const int overhang = aligned ? 0 : width;
   return {operand, axis.strides[slot], lowest + overhang, highest + 1 - width - overhang, aligned};
 }

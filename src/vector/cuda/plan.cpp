@@ -121,7 +121,7 @@ ReductionPlan plan_reduction(const Reduction& problem, int state_bytes, DeviceTr
 ScanPlan plan_scan(const Scan& problem, DeviceTraits device) {
   const DType stored = problem.x.dtype;
   const DType result = packed_scan_result(stored, problem.compute);
-  const int packed_width = kPackBytes / itemsize(result);
+  const int packed_width = pack_width(result);
   const bool packed =
       has_packed_kernel(stored, problem.compute, /*sums=*/true) &&
       packs_along(problem.x, Scan::kX, stored, packed_width, problem.axis, {problem.rows}) &&

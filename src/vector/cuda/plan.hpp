@@ -19,7 +19,7 @@ constexpr bool has_packed_kernel(DType stored, DType compute, bool sums) {
 }
 
 /// 64 bytes a thread and operand: enough in flight to cover the memory's latency at half occupancy.
-constexpr Batch packed_batch(DType stored) { return {kPackBytes / itemsize(stored), 4}; }
+constexpr Batch packed_batch(DType stored) { return {pack_width(stored), 4}; }
 constexpr Batch strided_batch(DType compute) { return {1, 64 / itemsize(compute)}; }
 
 /// How many rows a thread of the short-row kernels takes.
