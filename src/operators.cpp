@@ -2,13 +2,14 @@
 #include "vector/operators.hpp"
 #include "core/message.hpp"
 #include "core/operator.hpp"
+#include "decode/operators.hpp"
 #include "softmax/operators.hpp"
 
 namespace warpfuse {
 
 const Operator& find_operator(std::string_view name) {
   for (const std::span<const Operator> family :
-       {vector::operators(), softmax_family::operators()}) {
+       {vector::operators(), softmax_family::operators(), decode::operators()}) {
     for (const Operator& candidate : family) {
       if (candidate.name == name) return candidate;
     }

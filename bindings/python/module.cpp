@@ -36,8 +36,8 @@ nb::list input_specs(const Operator& op) {
 }
 
 nb::list option_specs(const Operator& op) {
-  constexpr std::array kTypes{"flag", "integer", "real",  "scalar", "axis",
-                              "axes", "dtype",   "shape", "text"};
+  constexpr std::array kTypes{"flag", "integer", "real",  "optional_real", "scalar",
+                              "axis", "axes",    "dtype", "shape",         "text"};
   nb::list specs;
   for (const OptionSpec& option : op.options)
     specs.append(nb::make_tuple(option.name, kTypes[static_cast<int>(option.type)]));

@@ -93,6 +93,9 @@ OptionValue parse_option(nb::handle value, OptionType type, const Argument& argu
       return parse_integer(value, argument, "an integer");
     case OptionType::real:
       return parse_real(value, argument, "a real number");
+    case OptionType::optional_real:
+      return value.is_none() ? std::nullopt
+                             : std::optional(parse_real(value, argument, "a real number or None"));
     case OptionType::scalar:
       return parse_scalar(value, argument);
     case OptionType::axis:

@@ -50,6 +50,8 @@ DType to_dtype(ffi::DataType type) {
       return DType::i32;
     case ffi::S64:
       return DType::i64;
+    case ffi::F8E4M3FN:
+      return DType::f8e4m3;
     case ffi::F16:
       return DType::f16;
     case ffi::BF16:
@@ -95,6 +97,8 @@ OptionValue read_option(const ffi::Dictionary& attributes, const OptionSpec& spe
       return expect(attributes.get<std::int64_t>(spec.name));
     case OptionType::real:
       return expect(attributes.get<double>(spec.name));
+    case OptionType::optional_real:
+      return given ? std::optional(expect(attributes.get<double>(spec.name))) : std::nullopt;
     case OptionType::scalar:
       return read_scalar(attributes, spec.name);
     case OptionType::axis:

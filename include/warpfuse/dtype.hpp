@@ -25,7 +25,8 @@ enum class DType : std::uint8_t {
   f32,
   f64,
   c64,
-  c128
+  c128,
+  f8e4m3  ///< for KV caches
 };
 
 /// In promotion order: a value converts to its own kind or a later one.
@@ -38,7 +39,7 @@ struct DTypeInfo {
   int itemsize;
 };
 
-inline constexpr std::array<DTypeInfo, 15> kDTypes{{
+inline constexpr std::array<DTypeInfo, 16> kDTypes{{
     {DType::boolean, "bool", Kind::boolean, 1},
     {DType::u8, "uint8", Kind::integer, 1},
     {DType::u16, "uint16", Kind::integer, 2},
@@ -54,6 +55,7 @@ inline constexpr std::array<DTypeInfo, 15> kDTypes{{
     {DType::f64, "float64", Kind::real, 8},
     {DType::c64, "complex64", Kind::complex, 8},
     {DType::c128, "complex128", Kind::complex, 16},
+    {DType::f8e4m3, "float8_e4m3fn", Kind::real, 1},
 }};
 
 constexpr std::string_view name_of(DType dtype) { return kDTypes[static_cast<int>(dtype)].name; }
@@ -67,7 +69,7 @@ constexpr std::optional<DType> dtype_named(std::string_view name) {
   return std::nullopt;
 }
 
-/// The dtype of a standard C++ type. The 16-bit floats have none: name their DType instead.
+/// The dtype of a standard C++ type. The narrow floats have none: name their DType instead.
 template <class T>
 constexpr DType dtype_of() {
   constexpr bool kComplex =

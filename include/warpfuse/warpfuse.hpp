@@ -1,7 +1,9 @@
 // The whole public API.
 #pragma once
 
+#include "warpfuse/decode.hpp"
 #include "warpfuse/error.hpp"
+#include "warpfuse/paddle.hpp"
 #include "warpfuse/runtime.hpp"
 #include "warpfuse/softmax.hpp"
 #include "warpfuse/vector.hpp"

@@ -2,6 +2,7 @@
 
 from warpfuse._native import AxisError
 from warpfuse._native import version as _version
+from warpfuse.decode import decode_attention, merge_attention
 from warpfuse.runtime import Card, Info, cuda_available, get_num_threads, info, set_num_threads
 from warpfuse.softmax import softmax, softmax_backward
 from warpfuse.vector import (
@@ -32,12 +33,14 @@ __all__ = [
     "correlate",
     "cuda_available",
     "cumsum",
+    "decode_attention",
     "dot",
     "get_num_threads",
     "info",
     "inner",
     "max",
     "max_loc",
+    "merge_attention",
     "min",
     "multiply_and_add",
     "set_num_threads",

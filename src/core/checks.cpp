@@ -1,6 +1,7 @@
 #include "core/checks.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 #include <limits>
 #include <optional>
@@ -103,6 +104,23 @@ void Checks::broadcasts_to(Named argument, Named target) const {
   }
 }
 
+void Checks::mask(Named argument, Named target) const {
+  geometry(argument);
+  if (kind_of(argument.view->dtype) == Kind::complex) {
+    fail<TypeError>(argument.name, " has dtype ", argument.view->dtype,
+                    "; expected bool, an integer or a real float");
+  }
+  broadcasts_to(argument, target);
+}
+
+void Checks::finite(std::string_view name, double value, DType dtype) const {
+  const double largest =
+      dtype == DType::f32 ? std::numeric_limits<float>::max() : std::numeric_limits<double>::max();
+  if (!(std::abs(value) <= largest)) {
+    fail(name, " is ", value, "; expected a number that is finite in ", dtype);
+  }
+}
+
 int Checks::axis(std::int64_t axis, int rank) const {
   const int axes = std::max(rank, 1);
   if (axis < -axes || axis >= axes) {
@@ -146,10 +164,11 @@ void Checks::arrays(const Context& context, Arguments inputs, const Description&
   }
 }
 
-void Checks::updated(const Context& context, Arguments inputs, Named target) const {
+void Checks::updated(const Context& context, Arguments inputs, Named target,
+                     InPlace in_place) const {
   accessible(context, target);
   for (const Named& input : inputs) accessible(context, input);
-  writable(target, inputs, InPlace::allowed);
+  writable(target, inputs, in_place);
 }
 
 void Checks::indexable(Named result, std::int64_t extent) const {

@@ -4,6 +4,7 @@
 #include <bitset>
 #include <cstdint>
 #include <initializer_list>
+#include <optional>
 #include <string_view>
 
 #include "core/message.hpp"
@@ -19,6 +20,8 @@ struct Named {
   std::string_view name;
   const View* view;
 };
+
+inline const View* pointer_to(const std::optional<View>& view) { return view ? &*view : nullptr; }
 
 using Arguments = std::initializer_list<Named>;
 using AxisSet = std::bitset<kMaxRank>;
@@ -45,6 +48,10 @@ class Checks {
   [[nodiscard]] DType arithmetic(Arguments inputs) const;
   [[nodiscard]] Shape broadcast(Arguments inputs) const;
   void broadcasts_to(Named argument, Named target) const;
+  /// Nonzero keeps, so any dtype but a complex one will do.
+  void mask(Named argument, Named target) const;
+  /// `dtype` is f32 or f64.
+  void finite(std::string_view name, double value, DType dtype) const;
   void countable(std::string_view name, const Shape& shape) const;
   /// Counts from 0. A 0-d array accepts 0 and -1, as if it were one element long.
   [[nodiscard]] int axis(std::int64_t axis, int rank) const;
@@ -57,7 +64,8 @@ class Checks {
               std::initializer_list<const View*> results,
               InPlace in_place = InPlace::refused) const;
   /// The same for an array that the operator updates from `inputs`.
-  void updated(const Context& context, Arguments inputs, Named target) const;
+  void updated(const Context& context, Arguments inputs, Named target,
+               InPlace in_place = InPlace::allowed) const;
   /// `result` can hold indices up to `extent`: narrow results are only 32-bit.
   void indexable(Named result, std::int64_t extent) const;
 

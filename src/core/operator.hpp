@@ -17,8 +17,8 @@
 
 namespace warpfuse {
 
-inline constexpr int kMaxInputs = 4;
-inline constexpr int kMaxOptions = 6;
+inline constexpr int kMaxInputs = 17;
+inline constexpr int kMaxOptions = 8;
 
 struct InputSpec {
   enum class Role : std::uint8_t { required, optional, updated };
@@ -32,6 +32,7 @@ enum class OptionType : std::uint8_t {
   flag,
   integer,
   real,
+  optional_real,
   scalar,
   axis,
   axes,
@@ -40,9 +41,9 @@ enum class OptionType : std::uint8_t {
   text
 };
 
-using OptionValue =
-    std::variant<bool, std::int64_t, double, Scalar, std::optional<std::int64_t>, Axes,
-                 std::optional<DType>, std::optional<Shape>, std::string_view>;
+using OptionValue = std::variant<bool, std::int64_t, double, std::optional<double>, Scalar,
+                                 std::optional<std::int64_t>, Axes, std::optional<DType>,
+                                 std::optional<Shape>, std::string_view>;
 
 struct OptionSpec {
   std::string_view name;

@@ -41,6 +41,12 @@ WARPFUSE_SHARED void visit_unsigned(int bytes, const F& f) {
   f(Tag<std::uint64_t>{});
 }
 
+/// The bits of a mask's element that make it nonzero: all but a float's sign.
+constexpr std::uint64_t significant_bits(DType dtype) {
+  const std::uint64_t all = ~std::uint64_t{0} >> (64 - 8 * itemsize(dtype));
+  return kind_of(dtype) == Kind::real ? all >> 1U : all;
+}
+
 /// The sign bits that change when an element moves between lazily negated or conjugated arrays.
 class SignFlip {
  public:

@@ -1,7 +1,5 @@
 #include "softmax/arguments.hpp"
 
-#include <cmath>
-#include <limits>
 #include <utility>
 
 #include "core/scratch.hpp"
@@ -13,20 +11,8 @@ int check_rows(const Checks& checks, Named x, const std::optional<View>& mask, d
                std::int64_t axis) {
   checks.geometry(x);
   checks.dtype(x.name, x.view->dtype, {DType::f16, DType::bf16, DType::f32, DType::f64});
-  if (mask) {
-    checks.geometry({"mask", &*mask});
-    if (kind_of(mask->dtype) == Kind::complex) {
-      checks.fail<TypeError>("mask has dtype ", mask->dtype,
-                             "; expected bool, an integer or a real float");
-    }
-    checks.broadcasts_to({"mask", &*mask}, x);
-  }
-  const DType compute = compute_dtype(x.view->dtype);
-  const double largest = compute == DType::f32 ? std::numeric_limits<float>::max()
-                                               : std::numeric_limits<double>::max();
-  if (!(std::abs(scale) <= largest)) {
-    checks.fail("scale is ", scale, "; expected a number that is finite in ", compute);
-  }
+  if (mask) checks.mask({"mask", &*mask}, x);
+  checks.finite("scale", scale, compute_dtype(x.view->dtype));
   return checks.axis(axis, x.view->rank());
 }
 

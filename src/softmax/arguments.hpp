@@ -12,7 +12,7 @@
 
 namespace warpfuse::softmax_family {
 
-inline const View* pointer_to(const std::optional<View>& view) { return view ? &*view : nullptr; }
+using warpfuse::pointer_to;
 
 inline const View* pointer_to(const Biases& biases, int i) {
   return i < biases.size() ? &biases[i] : nullptr;

@@ -9,6 +9,7 @@
 #include "core/loop.hpp"
 #include "core/operand.hpp"
 #include "core/promotion.hpp"
+#include "core/raw_element.hpp"
 #include "warpfuse/softmax.hpp"
 
 namespace warpfuse::softmax_family {
@@ -52,12 +53,6 @@ struct Backward {
     return axis.size == 0 || iteration_count(kept) == 0 || iteration_count(summed) == 0;
   }
 };
-
-/// The bits of a mask's element that make it nonzero: all but a float's sign.
-constexpr std::uint64_t significant_bits(DType dtype) {
-  const std::uint64_t all = ~std::uint64_t{0} >> (64 - 8 * itemsize(dtype));
-  return kind_of(dtype) == Kind::real ? all >> 1U : all;
-}
 
 // The most scratch that a back end may spend, by purpose. `elements` counts x's.
 

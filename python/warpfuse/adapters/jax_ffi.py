@@ -32,6 +32,7 @@ _TO_PLAIN: dict[str, Callable[[Any], Any]] = {
     "flag": bool,
     "integer": operator.index,
     "real": float,
+    "optional_real": float,
     "scalar": _number,
     "axis": operator.index,
     "axes": _integers,

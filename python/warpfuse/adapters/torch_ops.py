@@ -28,6 +28,7 @@ _SCHEMA_TYPES = {
     "flag": "bool",
     "integer": "SymInt",
     "real": "float",
+    "optional_real": "float?",
     "scalar": "Scalar",
     "axis": "int?",
     "axes": "int[]?",

@@ -95,7 +95,7 @@ Lines Stage::read_mask(const Tile& tile) {
   if (operand_.data == nullptr || itemsize(operand_.dtype) == 1) return read(tile);
   const Lines lines = buffered(tile, DType::u8);
   visit_unsigned(itemsize(operand_.dtype), [&]<class Bits>(Tag<Bits>) {
-    const auto significant = static_cast<Bits>(softmax_family::significant_bits(operand_.dtype));
+    const auto significant = static_cast<Bits>(significant_bits(operand_.dtype));
     convert_grid(grid<Bits>(tile), grid_of<std::uint8_t>(lines), distinct_lines(tile), tile.width,
                  [significant](Bits bits) -> std::uint8_t { return (bits & significant) != 0; });
   });

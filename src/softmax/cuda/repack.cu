@@ -58,14 +58,13 @@ void Repacked::replace(const Context& context, Role role, Operand& operand, int 
   const int bytes = itemsize(operand.dtype);
   const DType dtype = role == Role::mask ? DType::boolean : operand.dtype;
   copy_.emplace(context, count * itemsize(dtype));
-  const RepackParams params{
-      copy_->as(),
-      operand.data,
-      bytes,
-      role == Role::mask ? softmax_family::significant_bits(operand.dtype) : 0,
-      SignFlip(operand, Operand{})(std::uint64_t{0}),
-      count,
-      Indexer<>(source)};
+  const RepackParams params{copy_->as(),
+                            operand.data,
+                            bytes,
+                            role == Role::mask ? significant_bits(operand.dtype) : 0,
+                            SignFlip(operand, Operand{})(std::uint64_t{0}),
+                            count,
+                            Indexer<>(source)};
   const Launcher launch(context);
   launch(repack, {ceil_div(count, kBlock)}, params);
 

@@ -49,9 +49,7 @@ struct MaskOperand : RowOperand {
   std::uint64_t significant;
 
   explicit MaskOperand(const RowOperand& mask)
-      : RowOperand(mask),
-        bytes(itemsize(mask.dtype)),
-        significant(softmax_family::significant_bits(mask.dtype)) {}
+      : RowOperand(mask), bytes(itemsize(mask.dtype)), significant(significant_bits(mask.dtype)) {}
 };
 
 inline RowOperand row_operand(const Operand& frame, const Operand& operand, int slot,
