@@ -129,7 +129,8 @@ DType Framework::dtype_of(nb::handle array, const Argument& argument) const {
   const nb::handle number = PyDict_GetItem(dtype_numbers_.ptr(), dtype.ptr());
   if (number.is_valid()) return static_cast<DType>(nb::cast<int>(number));
 
-  const DType found = to_dtype(nb::str(dtype).attr("removeprefix")("torch."), argument);
+  // As in "torch.float32".
+  const DType found = to_dtype(nb::str(dtype).attr("rpartition")(".")[2], argument);
   dtype_numbers_[dtype] = static_cast<int>(found);
   return found;
 }
@@ -163,7 +164,7 @@ DType to_dtype(nb::handle name, const Argument& argument) {
   if (!dtype) {
     argument.checks.fail<TypeError>(
         argument.name, " is of type ", text,
-        "; expected a float dtype of 16 to 64 bits, or a complex or integer one");
+        "; expected a float dtype of 16 to 64 bits, float8_e4m3fn, or a complex or integer one");
   }
   return *dtype;
 }

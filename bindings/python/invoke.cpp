@@ -61,7 +61,7 @@ Call call_with_options(const Operator& op, std::size_t inputs, const nb::tuple& 
 
 nb::object invoke(const Operator& op, const Framework& framework, const nb::tuple& inputs,
                   const nb::tuple& options, nb::handle out) {
-  const Checks checks(op.name);
+  const Checks checks(op.public_name);
   Call call = call_with_options(op, inputs.size(), options, checks);
   for (std::size_t i = 0; i < op.inputs.size(); ++i) {
     const bool absent = is_absent(inputs[i], op.inputs[i]);
@@ -75,9 +75,9 @@ nb::object invoke(const Operator& op, const Framework& framework, const nb::tupl
   if (!out.is_none()) {
     const std::optional<View> view = framework.view(out, {checks, "out"});
     if (!view) return nb::not_implemented();
-    if (op.result_count != 1 || op.more_results)
-      checks.fail<TypeError>("out is given; it needs exactly one result");
-    results[0] = nb::borrow(out);
+    const int count = op.more_results ? op.describe(call).results.size() : op.result_count;
+    if (count != 1)
+      checks.fail<TypeError>("out is given, but the call has ", count, " results; expected one");
     call.results.push_back(*view);
   } else if (op.result_count > 0) {
     for (const Description description = op.describe(call);
@@ -101,6 +101,7 @@ nb::object invoke(const Operator& op, const Framework& framework, const nb::tupl
     op.run(context, call);
   }
 
+  if (!out.is_none()) return nb::borrow(out);
   if (op.result_count <= 1 && !op.more_results)
     return op.result_count == 1 ? results[0] : nb::none();
   nb::list several;
@@ -109,11 +110,11 @@ nb::object invoke(const Operator& op, const Framework& framework, const nb::tupl
 }
 
 void check_option_types(const Operator& op, const nb::tuple& options) {
-  call_with_options(op, op.inputs.size(), options, Checks(op.name));
+  call_with_options(op, op.inputs.size(), options, Checks(op.public_name));
 }
 
 nb::tuple describe(const Operator& op, const nb::tuple& inputs, const nb::tuple& options) {
-  const Checks checks(op.name);
+  const Checks checks(op.public_name);
   Call call = call_with_options(op, inputs.size(), options, checks);
   for (std::size_t i = 0; i < op.inputs.size(); ++i) {
     const Argument argument{checks, op.inputs[i].name};

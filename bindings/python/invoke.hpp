@@ -6,8 +6,8 @@
 
 namespace warpfuse::python {
 
-/// Runs the operator on the framework's stream, and returns its result, a tuple of several, or
-/// None. Returns NotImplemented, having done nothing, if some array needs a stand-in.
+/// Runs the operator on the framework's stream, and returns `out`, its result, a tuple of several,
+/// or None. Returns NotImplemented, having done nothing, if some array needs a stand-in.
 nb::object invoke(const Operator& op, const Framework& framework, const nb::tuple& inputs,
                   const nb::tuple& options, nb::handle out);
 

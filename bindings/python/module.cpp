@@ -53,6 +53,7 @@ void bind_operators(nb::module_& module) {
       });
 
   nb::class_<Operator>(module, "Operator")
+      .def_ro("public_name", &Operator::public_name)
       .def_prop_ro("inputs", input_specs)
       .def_prop_ro("options", option_specs)
       .def_ro("result_count", &Operator::result_count)

@@ -42,6 +42,7 @@ class Operator:
         self.autocast = autocast
         self.checks_values = checks_values
         self.native = _native.find_operator(name)
+        self.public_name = self.native.public_name
         self.inputs = tuple(self.native.inputs)
         self.options = tuple(self.native.options)
         self.input_names = tuple(name for name, _ in self.inputs)
@@ -53,7 +54,10 @@ class Operator:
         DECLARED[name] = self
 
     def run(self, inputs: Arrays, options: Options, out: Array = None) -> Any:
-        """Run on the first input's framework. Returns the results, or else what was updated."""
+        """Run on the first input's framework. Returns `out`, the results, or what was updated.
+
+        In JAX, the new values of what was updated follow the results.
+        """
         kind = type(inputs[0])
         torch = None if kind is np.ndarray else sys.modules.get("torch")
         if (
@@ -79,7 +83,9 @@ class Operator:
                 self.refuse_array(name, array, f"{framework} array, like the first argument")
 
     def refuse_array(self, name: str, array: Any, expected: str) -> NoReturn:
-        raise TypeError(f"{self.name}: {name} is a {type(array).__name__}; expected a {expected}")
+        raise TypeError(
+            f"{self.public_name}: {name} is a {type(array).__name__}; expected a {expected}"
+        )
 
 
 def run(name: str, *inputs: Array, **options: Any) -> Any:

@@ -110,6 +110,8 @@ class Autocast:
     """A call while PyTorch's autocast is on for its device."""
 
     device: str
+    dtype: str
+    """The one that autocast was asked for."""
     dtypes: dict[str, str]
     """Of the inputs that were given."""
     options: dict[str, Any]

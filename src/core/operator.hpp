@@ -73,6 +73,8 @@ struct Operator {
   void (*run)(const Context&, const Call&);
   /// The options may ask for results beyond `result_count`. Python then always gets a tuple.
   bool more_results = false;
+  /// What errors call it, which differs if users reach it through another operator's function.
+  std::string_view public_name = name;
 };
 
 /// Throws ValueError for an unknown name.

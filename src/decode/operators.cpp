@@ -115,7 +115,8 @@ Operator decode_operator(std::string_view name, Role caches, Description (*descr
           1,
           describe,
           run,
-          /*more_results=*/true};
+          /*more_results=*/true,
+          /*public_name=*/"decode_attention"};
 }
 
 const Call& without_new_tokens(const Call& call) {

@@ -57,11 +57,13 @@ class EagerAdapter:
         op.check_arrays(inputs, out, self.array_types, self.name)
         names = (*op.input_names, "out")
         plain = [
-            self.unwrap(f"{op.name}: {name}", x)
+            self.unwrap(f"{op.public_name}: {name}", x)
             for name, x in zip(names, (*inputs, out), strict=True)
         ]
         usable = [
-            x if x is None or self.native.can_address(x, op.name, name) else self._aligned_copy(x)
+            x
+            if x is None or self.native.can_address(x, op.public_name, name)
+            else self._aligned_copy(x)
             for name, x in zip(names, plain, strict=True)
         ]
         result = op.native.invoke(self.native, tuple(usable[:-1]), options, usable[-1])
@@ -84,6 +86,6 @@ class EagerAdapter:
 
 def numpy_dtype_named(name: str) -> np.dtype[Any]:
     """NumPy's dtypes, which CuPy shares."""
-    if name == "bfloat16":
+    if name in ("bfloat16", "float8_e4m3fn"):
         import ml_dtypes  # noqa: F401 (teaches NumPy the name, and takes seconds)
     return np.dtype(name)

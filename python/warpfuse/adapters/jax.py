@@ -14,7 +14,9 @@ _BAD_INDEX = "OUT_OF_RANGE: "
 
 def call(op: Operator, inputs: Arrays, options: Options, out: Array) -> Any:
     if out is not None:
-        raise TypeError(f"{op.name}: out is given, but JAX arrays are immutable; use the result")
+        raise TypeError(
+            f"{op.public_name}: out is given, but JAX arrays are immutable; use the result"
+        )
     op.check_arrays(inputs, None, jax.Array, "JAX")
     try:
         outputs = jax_primitives.bind(op, inputs, options)

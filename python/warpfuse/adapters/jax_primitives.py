@@ -156,7 +156,7 @@ def _transpose(
 
 def _refuse_forward_mode(*_: Any, record: _Record, **_params: Any) -> NoReturn:
     raise NotImplementedError(
-        f"{record.op.name}: this operator has no forward-mode derivative; use reverse mode"
+        f"{record.op.public_name}: this operator has no forward-mode derivative; use reverse mode"
     )
 
 

@@ -13,7 +13,7 @@ from torch._C import (
 from torch._C._functorch import is_functorch_wrapped_tensor, is_legacy_batchedtensor
 from torch.autograd import forward_ad
 
-from warpfuse.adapters import torch_autograd, torch_eager, torch_ops, transforms
+from warpfuse.adapters import torch_autograd, torch_eager, torch_kernels, torch_ops
 from warpfuse.arrays import Array, Arrays, Options
 from warpfuse.declaration import Operator
 
@@ -69,4 +69,4 @@ def _autocast(op: Operator, inputs: Arrays, options: Options) -> tuple[Arrays, O
     device = "cuda" if inputs[0].is_cuda else "cpu"
     if not torch.is_autocast_enabled(device):
         return inputs, options
-    return transforms.autocast(op, inputs, options, device, torch_autograd.VIEWS)
+    return torch_kernels.cast(op, inputs, options, device)

@@ -35,7 +35,7 @@ def refuse_tangents(op: Operator, inputs: Arrays) -> None:
     for tensor in inputs:
         if tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None:
             raise NotImplementedError(
-                f"{op.name}: this operator has no forward-mode derivative; use reverse mode"
+                f"{op.public_name}: this operator has no forward-mode derivative; use reverse mode"
             )
 
 

@@ -131,7 +131,7 @@ def differentiate_write(
     needs_gradient = torch_autograd.needs_gradient((*inputs, out))
     if needs_gradient and out is not None:
         raise RuntimeError(
-            f"{op.name}: out= has no gradient, but an argument requires one; "
+            f"{op.public_name}: out= has no gradient, but an argument requires one; "
             "leave it out, or use torch.no_grad() or detach()"
         )
     if needs_gradient or torch._C._are_functorch_transforms_active():
@@ -155,7 +155,7 @@ def write_through_copy(op: Operator, twin: Overload, *arguments: Any) -> None:
 def batch(op: Operator, overload: Overload, _info: Any, axes: Any, *arguments: Any) -> Any:
     inputs, options, out = _split(op, arguments)
     if out is not None:
-        raise RuntimeError(f"{op.name}: out= does not work under vmap; use the result")
+        raise RuntimeError(f"{op.public_name}: out= does not work under vmap; use the result")
     axes = axes[: len(inputs)]
     examples: list[Shape | None] = [
         None if tensor is None else [n for i, n in enumerate(tensor.shape) if i != axis]
@@ -172,8 +172,13 @@ def batch(op: Operator, overload: Overload, _info: Any, axes: Any, *arguments: A
     return _as_returned(op, results), result_axes if op.returns_tuple else 0
 
 
+def cast(op: Operator, inputs: Arrays, options: Options, device: str) -> tuple[Arrays, Options]:
+    dtype = str(torch.get_autocast_dtype(device)).removeprefix("torch.")
+    return transforms.autocast(op, inputs, options, device, dtype, VIEWS)
+
+
 def autocast(op: Operator, overload: Overload, device: str, *arguments: Any) -> Any:
     inputs, options, _ = _split(op, arguments)
     with torch._C._ExcludeDispatchKeyGuard(_AUTOCAST_KEYS):
-        inputs, options = transforms.autocast(op, inputs, options, device, VIEWS)
+        inputs, options = cast(op, inputs, options, device)
         return overload(*inputs, *options)

@@ -63,7 +63,7 @@ def call(op: Operator, inputs: Arrays, options: Options, out: Array) -> Any:
 def _refuse_derivative(op: Operator, name: str, option: Array) -> None:
     """The schema would take the tensor's value, and drop the rest."""
     if option.requires_grad:
-        raise TypeError(f"{op.name}: {name} requires a gradient, but would get none")
+        raise TypeError(f"{op.public_name}: {name} requires a gradient, but would get none")
     torch_autograd.refuse_tangents(op, (option,))
 
 

@@ -40,7 +40,7 @@ class _Record:
             return [None] * len(self.op.inputs)
         if not isinstance(self.op.gradient, Gradient):
             raise NotImplementedError(
-                f"{self.op.name}: this operator has no gradient. If it is itself part of a "
+                f"{self.op.public_name}: this operator has no gradient. If it is itself part of a "
                 "gradient, then that second derivative is not available"
             )
         backward = Backward(
@@ -121,7 +121,7 @@ def run_batched(
 ) -> Arrays:
     """The results for a whole batch, along axis 0. `run` returns an update instead of making it."""
     if op.batching is None:
-        raise NotImplementedError(f"{op.name}: this operator does not work under vmap")
+        raise NotImplementedError(f"{op.public_name}: this operator does not work under vmap")
     arrays, axes = given(op, inputs), given(op, batch_axes)
     arrays |= {name: views.moveaxis(arrays[name], axis, 0) for name, axis in axes.items()}
     named_options = _named_options(op, options)
@@ -134,17 +134,17 @@ def run_batched(
 
 
 def autocast(
-    op: Operator, inputs: Arrays, options: Options, device: str, views: Views
+    op: Operator, inputs: Arrays, options: Options, device: str, dtype: str, views: Views
 ) -> tuple[Arrays, Options]:
     """The arguments as the operator's autocast rule would have them."""
     if op.autocast is None:
         return inputs, options
     dtypes = {name: dtype_of(x) for name, x in given(op, inputs).items()}
-    call = Autocast(device, dict(dtypes), _named_options(op, options))
+    call = Autocast(device, dtype, dict(dtypes), _named_options(op, options))
     op.autocast(call)
     if call.dtypes != dtypes:
         inputs = tuple(
-            x if x is None else views.astype(x, call.dtypes[name])
+            x if call.dtypes.get(name) == dtypes.get(name) else views.astype(x, call.dtypes[name])
             for name, x in zip(op.input_names, inputs, strict=True)
         )
     return inputs, tuple(call.options.values())
