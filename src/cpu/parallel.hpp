@@ -1,6 +1,10 @@
 #pragma once
 
+#include <algorithm>
+#include <atomic>
 #include <cstdint>
+
+#include "warpfuse/runtime.hpp"
 
 namespace warpfuse::cpu {
 
@@ -20,6 +24,18 @@ void parallel_for(std::int64_t count, const Body& body) {
       count,
       [](const void* erased, std::int64_t task) { (*static_cast<const Body*>(erased))(task); },
       &body);
+}
+
+/// The same for tasks of uneven length. Each thread makes one `Worker(arguments...)`, and calls it
+/// with the next task, in rising order, whenever it is free.
+template <class Worker, class... Arguments>
+void parallel_workers(std::int64_t count, const Arguments&... arguments) {
+  const std::int64_t workers = std::min<std::int64_t>(count, get_num_threads());
+  alignas(64) std::atomic<std::int64_t> next = workers;
+  parallel_for(workers, [&](std::int64_t task) {
+    Worker worker(arguments...);
+    for (; task < count; task = next.fetch_add(1, std::memory_order_relaxed)) worker(task);
+  });
 }
 
 }  // namespace warpfuse::cpu

@@ -1,0 +1,293 @@
+// Both products keep up to eight sums in registers, and widen each piece of the cache once for up
+// to four queries.
+#include "decode/cpu/kernels.hpp"
+
+#include <cmath>
+#include <cstring>
+
+#include "core/softmax_state.hpp"
+#include "cpu/per_type.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "decode/cpu/kernels.cpp"
+#include <hwy/foreach_target.h>
+
+#include "decode/cpu/widen-inl.hpp"
+
+#define WARPFUSE_UNROLLED _Pragma("GCC unroll 16")
+
+HWY_BEFORE_NAMESPACE();
+namespace warpfuse::cpu::attention::HWY_NAMESPACE {
+namespace {
+
+static_assert(kLanes <= kMostLanes && kTileKeys % kLanes == 0);
+
+/// Asks for what is upcoming in about `shares` equal shares.
+class Prefetcher {
+ public:
+  Prefetcher(const Upcoming& upcoming, int shares)
+      : upcoming_(upcoming), share_((upcoming.runs.count + shares - 1) / shares) {}
+
+  HWY_INLINE void fetch_share() {
+    for (const int end = std::min(next_ + share_, upcoming_.runs.count); next_ < end; ++next_) {
+      const std::byte* run = upcoming_.runs.base + upcoming_.runs.offsets[next_];
+      for (int byte = 0; byte < upcoming_.run_bytes; byte += kCacheLine) {
+        __builtin_prefetch(run + byte);
+      }
+    }
+  }
+
+ private:
+  Upcoming upcoming_;
+  int share_;
+  int next_ = 0;
+};
+
+using Quad = hn::Full128<float>;
+
+template <class D>
+HWY_INLINE hn::Vec<Quad> folded_to_quad(D /*tag*/, hn::Vec<D> v) {
+  if constexpr (hn::MaxLanes(D()) == 4) {
+    return v;
+  } else {
+    const hn::Half<D> half;
+    return folded_to_quad(half, hn::LowerHalf(half, v) + hn::UpperHalf(half, v));
+  }
+}
+
+/// The totals of four vectors.
+HWY_INLINE hn::Vec<Quad> totals(const Vec* v) {
+  const Vec even = hn::InterleaveLower(kTag, v[0], v[2]) + hn::InterleaveUpper(kTag, v[0], v[2]);
+  const Vec odd = hn::InterleaveLower(kTag, v[1], v[3]) + hn::InterleaveUpper(kTag, v[1], v[3]);
+  return folded_to_quad(
+      kTag, hn::InterleaveLower(kTag, even, odd) + hn::InterleaveUpper(kTag, even, odd));
+}
+
+template <class Stored, int Count>
+HWY_INLINE void score_block(const Queries queries, const Rows keys, Prefetcher& prefetcher) {
+  constexpr int kKeys = Count == 4 ? 2 : 4;
+  for (int first = 0; first < keys.count; first += kKeys) {
+    prefetcher.fetch_share();
+    const Stored* rows[kKeys];
+    WARPFUSE_UNROLLED
+    for (int k = 0; k < kKeys; ++k) {
+      rows[k] = reinterpret_cast<const Stored*>(keys.base + keys.offsets[first + k]);
+    }
+    Vec dots[Count * kKeys];
+    WARPFUSE_UNROLLED
+    for (Vec& dot : dots) dot = Floats::zero();
+    for (std::int64_t channel = 0; channel < queries.pitch; channel += kStep) {
+      WARPFUSE_UNROLLED
+      for (int pair = 0; pair < kKeys; pair += 2) {
+        Vec key[2][2];
+        widen(rows[pair] + channel, key[0][0], key[0][1]);
+        widen(rows[pair + 1] + channel, key[1][0], key[1][1]);
+        WARPFUSE_UNROLLED
+        for (int i = 0; i < 2 * Count; ++i) {
+          const int q = i % Count;
+          const int side = i / Count;
+          const Vec query =
+              Floats::load(queries.channels + q * queries.pitch + channel + side * kLanes);
+          Vec* dot = &dots[q * kKeys + pair];
+          dot[0] = hn::MulAdd(query, key[0][side], dot[0]);
+          dot[1] = hn::MulAdd(query, key[1][side], dot[1]);
+        }
+      }
+    }
+    WARPFUSE_UNROLLED
+    for (int q = 0; q < Count; q += 4 / kKeys) {
+      const auto four = totals(&dots[q * kKeys]);
+      float* scores = queries.scores + q * kTileKeys + first;
+      if constexpr (kKeys == 4) {
+        hn::StoreU(four, Quad(), scores);
+      } else {
+        const hn::Half<Quad> two;
+        hn::StoreU(hn::LowerHalf(two, four), two, scores);
+        hn::StoreU(hn::UpperHalf(two, four), two, scores + kTileKeys);
+      }
+    }
+  }
+}
+
+template <class Stored>
+void score(const Queries& queries, const Rows& keys, const Upcoming& upcoming) {
+  Prefetcher prefetcher(upcoming, std::max(queries.count / 2, 1) * kTileKeys / 4);
+  int q = 0;
+  for (; q + 4 <= queries.count; q += 4)
+    score_block<Stored, 4>(queries.slice(q, 4), keys, prefetcher);
+  if ((queries.count & 2) != 0) score_block<Stored, 2>(queries.slice(q, 2), keys, prefetcher);
+  if ((queries.count & 1) != 0)
+    score_block<Stored, 1>(queries.slice(queries.count - 1, 1), keys, prefetcher);
+}
+
+/// The tile is summed apart and then added, which keeps the chains of roundings short.
+template <class Stored, int Count, int Steps>
+HWY_INLINE void accumulate_channels(const Queries queries, const Rows values, int channel) {
+  Vec sums[Count][2 * Steps];
+  WARPFUSE_UNROLLED
+  for (int i = 0; i < Count * 2 * Steps; ++i) sums[i % Count][i / Count] = Floats::zero();
+  const std::byte* base = values.base + channel * sizeof(Stored);
+  for (std::int64_t key = 0; key < values.count; ++key) {
+    const auto* row = reinterpret_cast<const Stored*>(base + values.offsets[key]);
+    WARPFUSE_UNROLLED
+    for (int step = 0; step < Steps; ++step) {
+      Vec value[2];
+      widen(row + step * kStep, value[0], value[1]);
+      WARPFUSE_UNROLLED
+      for (int q = 0; q < Count; ++q) {
+        const Vec weight = Floats::splat(queries.scores[q * kTileKeys + key]);
+        Vec* sum = &sums[q][2 * step];
+        sum[0] = hn::MulAdd(weight, value[0], sum[0]);
+        sum[1] = hn::MulAdd(weight, value[1], sum[1]);
+      }
+    }
+  }
+  WARPFUSE_UNROLLED
+  for (int i = 0; i < Count * 2 * Steps; ++i) {
+    float* total = queries.sums + i % Count * queries.pitch + channel + i / Count * kLanes;
+    Floats::store(Floats::load(total) + sums[i % Count][i / Count], total);
+  }
+}
+
+template <class Stored, int Count>
+HWY_INLINE void accumulate_block(const Queries queries, const Rows values, Prefetcher& prefetcher) {
+  constexpr int kSteps = 4 / Count;
+  int channel = 0;
+  for (; channel + kSteps * kStep <= queries.pitch; channel += kSteps * kStep) {
+    prefetcher.fetch_share();
+    accumulate_channels<Stored, Count, kSteps>(queries, values, channel);
+  }
+  if constexpr (kSteps > 1) {
+    for (; channel < queries.pitch; channel += kStep) {
+      prefetcher.fetch_share();
+      accumulate_channels<Stored, Count, 1>(queries, values, channel);
+    }
+  }
+}
+
+template <class Stored>
+void accumulate(const Queries& queries, const Rows& values, const Upcoming& upcoming) {
+  Prefetcher prefetcher(upcoming, std::max(queries.count * queries.pitch / (4 * kStep), 1));
+  int q = 0;
+  for (; q + 4 <= queries.count; q += 4)
+    accumulate_block<Stored, 4>(queries.slice(q, 4), values, prefetcher);
+  if ((queries.count & 2) != 0)
+    accumulate_block<Stored, 2>(queries.slice(q, 2), values, prefetcher);
+  if ((queries.count & 1) != 0)
+    accumulate_block<Stored, 1>(queries.slice(queries.count - 1, 1), values, prefetcher);
+}
+
+/// Near 0, where 1 - e^-2x would cancel, it takes Taylor's series.
+HWY_INLINE Vec tanh_of(Vec x) {
+  const Vec one = Floats::splat(1);
+  const Vec size = hn::Abs(x);
+  const Vec power = exp_of_nonpositive(kTag, size * Floats::splat(-2));
+  Vec series = Floats::splat(62.0F / 2835);
+  for (const float coefficient : {-17.0F / 315, 2.0F / 15, -1.0F / 3, 1.0F}) {
+    series = hn::MulAdd(series, x * x, Floats::splat(coefficient));
+  }
+  return hn::IfThenElse(hn::Lt(size, Floats::splat(0.25F)), x * series,
+                        hn::CopySign((one - power) / (one + power), x));
+}
+
+HWY_INLINE Vec finished_scores(Vec scores, const Terms& terms, int key, float softcap) {
+  if (softcap != 0) scores = Floats::splat(softcap) * tanh_of(scores / Floats::splat(softcap));
+  if (terms.bias != nullptr) scores = scores + Floats::load(terms.bias + key);
+  if (terms.slope != 0) {
+    const Vec distances =
+        Floats::splat(static_cast<float>(terms.distance - key)) - hn::Iota(kTag, 0);
+    scores = hn::NegMulAdd(Floats::splat(terms.slope), distances, scores);
+  }
+  if (terms.seen == kWholeTile) return scores;
+  const KeySet seen = terms.seen >> key;
+  return hn::IfThenElse(hn::LoadMaskBits(kTag, reinterpret_cast<const std::uint8_t*>(&seen)),
+                        scores, Floats::splat(kMinusInfinity<float>));
+}
+
+HWY_INLINE void raise_peak(Tally& tally, float peak, float* sums, int pitch) {
+  const Vec factor = exp_of_nonpositive(kTag, Floats::splat(tally.peak - peak));
+  tally.peak = peak;
+  Floats::store(Floats::load(tally.sums.data()) * factor, tally.sums.data());
+  for (int i = 0; i < pitch; i += kLanes) Floats::store(Floats::load(sums + i) * factor, sums + i);
+}
+
+void weigh(const Queries& given, const Terms* all_terms, float scale, float softcap) {
+  const Queries queries = given;
+  for (int q = 0; q < queries.count; ++q) {
+    const Terms terms = all_terms[q];
+    float* scores = queries.scores + q * kTileKeys;
+    Vec highest = Floats::splat(kMinusInfinity<float>);
+    for (int key = 0; key < kTileKeys; key += kLanes) {
+      const Vec score =
+          finished_scores(Floats::load(scores + key) * Floats::splat(scale), terms, key, softcap);
+      Floats::store(score, scores + key);
+      highest = hn::Max(score, highest);
+    }
+    Tally& tally = queries.tallies[q];
+    if (!hn::AllFalse(kTag, hn::Gt(highest, Floats::splat(tally.peak)))) {
+      raise_peak(tally, hn::GetLane(hn::MaxOfLanes(kTag, highest)),
+                 queries.sums + q * queries.pitch, queries.pitch);
+    }
+  }
+  for (int q = 0; q < queries.count; ++q) {
+    float* scores = queries.scores + q * kTileKeys;
+    Tally& tally = queries.tallies[q];
+    const Vec peak = Floats::splat(tally.peak);
+    Vec sum = Floats::zero();
+    WARPFUSE_UNROLLED
+    for (int key = 0; key < kTileKeys; key += kLanes) {
+      const Vec weight = exp_of_nonpositive(kTag, Floats::load(scores + key) - peak);
+      Floats::store(weight, scores + key);
+      sum = sum + weight;
+    }
+    Floats::store(Floats::load(tally.sums.data()) + sum, tally.sums.data());
+  }
+}
+
+template <bool ByParity>
+void arrange(float* channels, int pitch) {
+  for (int i = 0; ByParity && i < pitch; i += kStep) {
+    const Vec lower = Floats::load(channels + i);
+    const Vec upper = Floats::load(channels + i + kLanes);
+    Floats::store(hn::ConcatEven(kTag, upper, lower), channels + i);
+    Floats::store(hn::ConcatOdd(kTag, upper, lower), channels + i + kLanes);
+  }
+}
+
+template <bool ByParity>
+void restore(float* channels, int pitch) {
+  for (int i = 0; ByParity && i < pitch; i += kStep) {
+    hn::StoreInterleaved2(Floats::load(channels + i), Floats::load(channels + i + kLanes), kTag,
+                          channels + i);
+  }
+}
+
+template <class Stored>
+constexpr Kernels kKernels{kStep,
+                           kUnit<Stored>,
+                           arrange<kSplitsByParity<Stored>>,
+                           restore<kSplitsByParity<Stored>>,
+                           score<Stored>,
+                           weigh,
+                           accumulate<Stored>};
+
+}  // namespace
+
+const Kernels* kernels_of_target(DType cache) {
+  const Kernels* kernels = nullptr;
+  visit_cached(cache, [&]<class Stored>(Tag<Stored>) { kernels = &kKernels<Stored>; });
+  return kernels;
+}
+
+}  // namespace warpfuse::cpu::attention::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace warpfuse::cpu::attention {
+
+HWY_EXPORT(kernels_of_target);
+
+const Kernels& kernels_for(DType cache) { return *HWY_DYNAMIC_DISPATCH(kernels_of_target)(cache); }
+
+}  // namespace warpfuse::cpu::attention
+#endif

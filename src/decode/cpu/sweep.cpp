@@ -1,0 +1,178 @@
+#include "decode/cpu/sweep.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "cpu/block.hpp"
+#include "decode/cpu/new_tokens.hpp"
+
+namespace warpfuse::cpu::attention {
+namespace {
+
+/// Keys are summed by tile, then by stretch, then by part, so that no f32 sum has many terms.
+constexpr int kStretchKeys = 2048;
+
+KeySet kept_by_mask(const Array<4>& mask, std::int64_t offset, int count) {
+  KeySet kept = 0;
+  for (int key = 0; key < count; ++key) {
+    kept |= KeySet{mask_keeps(mask, offset + key * mask.strides[3])} << key;
+  }
+  return kept;
+}
+
+/// Gives the keys whose bias is not -inf.
+KeySet read_bias(const Array<4>& bias, std::int64_t offset, int count, float* to) {
+  if (bias.dtype == DType::f64) {
+    for (int key = 0; key < count; ++key) to[key] = read_real(bias, offset + key * bias.strides[3]);
+  } else {
+    std::get<Conversions<float>>(conversions()).read(bias, offset, bias.strides[3], count, to);
+  }
+  std::fill(to + count, to + kTileKeys, 0.0F);
+  KeySet kept = 0;
+  for (int key = 0; key < count; ++key) kept |= KeySet{to[key] != kMinusInfinity<float>} << key;
+  return kept;
+}
+
+}  // namespace
+
+void Partial::absorb(const Partial& other, int dim) const {
+  const float peak = std::max(state->peak, other.state->peak);
+  const float own = exp_below(state->peak, peak);
+  const float others = exp_below(other.state->peak, peak);
+  *state = {peak, own * state->sum + others * other.state->sum};
+  for (int i = 0; i < dim; ++i) sums[i] = own * sums[i] + others * other.sums[i];
+}
+
+Sweep::Sweep(const Attention& problem)
+    : problem_(problem),
+      kernels_(kernels_for(problem.k_cache.values.dtype)),
+      pitch_(round_up(problem.sizes.dim, kernels_.step)),
+      keys_(problem.k_cache, problem.sizes.dim, pitch_),
+      values_(problem.v_cache, problem.sizes.dim, pitch_) {}
+
+void Sweep::run(const Job& job) {
+  load_queries(job.bundle);
+  const int count = job.bundle.kv_heads * job.bundle.queries;
+  int begin = job.begin;
+  do {
+    const bool first = begin == job.begin;
+    const int end = std::min(begin + kStretchKeys, job.end);
+    run_stretch(job, begin, end, first ? totals_.data() : stretch_sums_.data());
+    for (int q = 0; q < count; ++q) {
+      const auto& sums = tallies_[q].sums;
+      State state{tallies_[q].peak, std::reduce(sums.begin(), sums.end())};
+      if (first) {
+        states_[q] = state;
+      } else {
+        result(q).absorb({&state, &stretch_sums_[q * pitch_]}, pitch_);
+      }
+    }
+    begin = end;
+  } while (begin < job.end);
+  kernels_.restore(totals_.data(), count * pitch_);
+}
+
+void Sweep::load_queries(const Bundle& bundle) {
+  const Array<1>& slopes = problem_.scoring.alibi_slopes;
+  const int count = bundle.kv_heads * bundle.queries;
+  for (int q = 0; q < count; ++q) {
+    const Token& token = tokens_[q] = token_of(problem_.sizes, bundle, q);
+    float* channels = &channels_[q * pitch_];
+    prepare_head(problem_, problem_.q, token, true, channels);
+    std::fill(channels + problem_.sizes.dim, channels + pitch_, 0.0F);
+    terms_[q] = {0, nullptr, slopes.given() ? read_real(slopes, slopes.offset(token.head)) : 0, 0};
+  }
+  kernels_.arrange(channels_.data(), count * pitch_);
+  std::fill_n(scores_.begin(), count * kTileKeys, 0.0F);
+}
+
+void Sweep::run_stretch(const Job& job, int begin, int end, float* sums) {
+  const Bundle& bundle = job.bundle;
+  const Queries all{bundle.kv_heads * bundle.queries,
+                    pitch_,
+                    channels_.data(),
+                    scores_.data(),
+                    tallies_.data(),
+                    sums};
+  std::fill_n(all.tallies, all.count, Tally{{}, kLowest<float>});
+  std::fill_n(sums, all.count * pitch_, 0.0F);
+  Tile tiles[2];
+  Tile* tile = &tiles[0];
+  Tile* next = &tiles[1];
+  tile->locate(problem_, bundle.row, bundle.span.cached, begin, job.end);
+  for (; tile->first < end; std::swap(tile, next)) {
+    next->locate(problem_, bundle.row, bundle.span.cached, tile->first + tile->count, job.end);
+    if (find_terms(*tile, all.count) == 0) continue;
+    for (int i = 0; i < bundle.kv_heads; ++i) {
+      const int kv_head = bundle.first_kv_head + i;
+      const Queries queries = all.slice(i * bundle.queries, bundle.queries);
+      const Terms* terms = &terms_[i * bundle.queries];
+      const float scale =
+          problem_.scoring.scale * scale_of(problem_.k_cache, kv_head) * kernels_.unit;
+      kernels_.score(queries, keys_.read(kv_head, tile->keys, tile->count, stage_),
+                     values_.upcoming(kv_head, tile->values, tile->count));
+      kernels_.weigh(queries, terms, scale, problem_.scoring.softcap);
+      accumulate(queries, terms, values_.read(kv_head, tile->values, tile->count, stage_),
+                 i + 1 < bundle.kv_heads
+                     ? keys_.upcoming(kv_head + 1, tile->keys, tile->count)
+                     : keys_.upcoming(bundle.first_kv_head, next->keys, next->count));
+    }
+  }
+}
+
+/// Gives the keys that any query sees. Neighbours often share their row of the mask or the bias.
+KeySet Sweep::find_terms(const Tile& tile, int count) {
+  const Scoring& scoring = problem_.scoring;
+  KeySet by_mask = kWholeTile;
+  KeySet by_bias = kWholeTile;
+  KeySet by_any = 0;
+  for (int q = 0; q < count; ++q) {
+    const Token& token = tokens_[q];
+    const auto offset_in = [&](const Array<4>& array, const Token& of) {
+      return array.offset(of.row, of.token, of.head, tile.first);
+    };
+    const auto differs = [&](const Array<4>& array) {
+      return q == 0 || offset_in(array, token) != offset_in(array, tokens_[q - 1]);
+    };
+    Terms& terms = terms_[q];
+    if (scoring.mask.given() && differs(scoring.mask)) {
+      by_mask = kept_by_mask(scoring.mask, offset_in(scoring.mask, token), tile.count);
+    }
+    if (scoring.bias.given() && differs(scoring.bias)) {
+      terms.bias = &biases_[q * kTileKeys];
+      by_bias = read_bias(scoring.bias, offset_in(scoring.bias, token), tile.count,
+                          &biases_[q * kTileKeys]);
+    } else if (q > 0) {
+      terms.bias = terms_[q - 1].bias;
+    }
+    terms.distance = token.slot - tile.first;
+    terms.seen = by_mask & by_bias & keys_before(std::min(terms.distance + 1, tile.count)) &
+                 ~keys_before(terms.distance + 1 - scoring.window);
+    by_any |= terms.seen;
+  }
+  return by_any;
+}
+
+/// A weight of 0 would not hide a NaN. So queries that see the same keys go together, and in place
+/// of each value that they do not see, they get one that they do.
+void Sweep::accumulate(const Queries& queries, const Terms* terms, const Rows& values,
+                       Upcoming upcoming) const {
+  for (int begin = 0, end = 0; begin < queries.count; begin = end) {
+    const KeySet seen = terms[begin].seen;
+    while (end < queries.count && terms[end].seen == seen) ++end;
+    if (seen == 0) continue;
+    Rows visible{values.base, values.offsets, static_cast<int>(std::bit_width(seen))};
+    TileOffsets offsets;
+    if (seen != keys_before(visible.count)) {
+      for (int key = 0; key < visible.count; ++key) {
+        offsets[key] = values.offsets[(seen >> key & 1) != 0 ? key : visible.count - 1];
+      }
+      visible.offsets = offsets.data();
+    }
+    kernels_.accumulate(queries.slice(begin, end - begin), visible, upcoming);
+    upcoming = {};
+  }
+}
+
+}  // namespace warpfuse::cpu::attention

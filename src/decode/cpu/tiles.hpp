@@ -1,0 +1,53 @@
+// Finds a tile's keys and values in the caches, and presents them to the kernels as dense rows.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "decode/cpu/kernels.hpp"
+
+namespace warpfuse::cpu::attention {
+
+using TileOffsets = std::array<std::int64_t, kTileKeys>;
+
+/// Up to `kTileKeys` consecutive positions of a row. Offsets are in bytes, for KV head 0.
+struct Tile {
+  int first;
+  int count;
+  TileOffsets keys;
+  TileOffsets values;
+
+  /// Stops at `end`, and is empty if it starts there. Appended tokens must be in the cache already.
+  void locate(const Attention& problem, int row, int cached, int begin, int end);
+};
+
+/// Holds a tile whose channels the kernels cannot read where they lie.
+struct Stage {
+  alignas(kCacheLine) std::array<std::byte, kTileKeys * kMaxDecodeHeadSize * sizeof(float)> bytes;
+  TileOffsets offsets;
+};
+
+class CacheReader {
+ public:
+  CacheReader(const Cache& cache, int dim, int pitch);
+
+  Rows read(int kv_head, const TileOffsets& offsets, int count, Stage& stage) const;
+  /// What `read` will touch. It lasts until the next call.
+  Upcoming upcoming(int kv_head, const TileOffsets& offsets, int count);
+
+ private:
+  [[nodiscard]] const std::byte* head(int kv_head) const {
+    return cache_.values.as<std::byte>() + kv_head * cache_.values.strides[1] * width_;
+  }
+
+  const Cache& cache_;
+  int width_;
+  int dim_;
+  int pitch_;
+  bool dense_packs_;
+  bool dense_;
+  std::array<std::int64_t, kMaxDecodeHeadSize * sizeof(float) / 16> pack_offsets_;
+};
+
+}  // namespace warpfuse::cpu::attention
