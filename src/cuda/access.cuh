@@ -8,6 +8,7 @@
 #include <cstdint>
 
 #include "core/element_access.hpp"
+#include "cuda/async_copy.cuh"
 #include "cuda/tiling.hpp"
 
 namespace warpfuse::cuda {
@@ -91,8 +92,7 @@ struct Packed {
     const Stored* first = at.operand.as<Stored>() + at.offset;
 #pragma unroll
     for (int p = 0; p < N / Width; ++p) {
-      if (is_whole(at.share, p))
-        asm volatile("prefetch.global.L2 [%0];" ::"l"(first + p * at.share.step));
+      if (is_whole(at.share, p)) prefetch_to_l2(first + p * at.share.step);
     }
   }
 

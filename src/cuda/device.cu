@@ -112,7 +112,8 @@ DeviceTraits traits_of(Device device) {
     if (!can_run(index)) throw DeviceError(why_cannot_run(index));
     const bool hopper = uses_hopper_kernels(index);
     traits[index] = {attribute(cudaDevAttrMultiProcessorCount, index), hopper,
-                     hopper ? largest_cluster(index) : 1};
+                     hopper ? largest_cluster(index) : 1,
+                     attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, index)};
   });
   return traits[device.index];
 }

@@ -16,6 +16,8 @@ struct DeviceTraits {
   bool hopper;
   /// In blocks; 1 without `hopper`.
   int largest_cluster = 1;
+  /// The most shared memory that a block may have.
+  int shared_bytes = 48 << 10;
 };
 
 /// Of the current device, which must be `device`. Throws DeviceError if it cannot run the kernels.

@@ -44,7 +44,8 @@ __device__ __forceinline__ void sync_cluster() {
 struct Grid {
   std::int64_t blocks;
   int cluster = 1;       ///< more needs DeviceTraits::hopper
-  int shared_bytes = 0;  ///< dynamic; with the static, at most 48 KiB
+  int shared_bytes = 0;  ///< dynamic; past 48 KiB in all, the kernel may have no static
+  int threads = kBlock;
 };
 
 class Launcher {
@@ -64,6 +65,12 @@ class Launcher {
       check(cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1),
             "allow a large cluster");
     }
+    if (grid.shared_bytes > 48 << 10) {
+      // Always the same limit, since another thread may be launching this kernel with more.
+      check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                 traits_.shared_bytes),
+            "allow more shared memory");
+    }
     cudaLaunchAttribute attributes[2];
     attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[0].val.programmaticStreamSerializationAllowed = 1;
@@ -72,7 +79,7 @@ class Launcher {
 
     cudaLaunchConfig_t config{};
     config.gridDim = static_cast<unsigned>(grid.blocks);
-    config.blockDim = kBlock;
+    config.blockDim = grid.threads;
     config.dynamicSmemBytes = grid.shared_bytes;
     config.stream = stream_;
     config.attrs = attributes;

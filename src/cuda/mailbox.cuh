@@ -4,13 +4,11 @@
 
 #include <cstdint>
 
+#include "cuda/async_copy.cuh"
+
 namespace warpfuse::cuda {
 
 #if __CUDA_ARCH__ >= 900
-
-__device__ __forceinline__ unsigned shared_address(const void* pointer) {
-  return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
-}
 
 /// Lives in shared memory, at the same place in every block.
 class Mailbox {
@@ -48,6 +46,14 @@ class Mailbox {
           "r"(words.word[i]), "r"(barrier)
           : "memory");
     }
+  }
+
+  __device__ __forceinline__ void send(int block, float4* slot, float4 value) {
+    asm volatile(
+        "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, "
+        "[%5];" ::"r"(in_block(block, slot)),
+        "f"(value.x), "f"(value.y), "f"(value.z), "f"(value.w), "r"(in_block(block, this))
+        : "memory");
   }
 
   /// Deliveries count from 0.

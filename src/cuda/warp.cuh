@@ -20,6 +20,11 @@ __device__ __forceinline__ T shuffle_words(T value, Shuffle shuffle) {
 }
 
 template <class T>
+__device__ __forceinline__ T shuffle(T value, int lane) {
+  return shuffle_words(value, [=](unsigned word) { return __shfl_sync(kAllLanes, word, lane); });
+}
+
+template <class T>
 __device__ __forceinline__ T shuffle_down(T value, int delta) {
   return shuffle_words(value,
                        [=](unsigned word) { return __shfl_down_sync(kAllLanes, word, delta); });
@@ -49,6 +54,17 @@ template <class T>
 __device__ __forceinline__ T warp_sum(T value) {
 #pragma unroll
   for (int mask = kWarp / 2; mask > 0; mask /= 2) value = value + shuffle_xor(value, mask);
+  return value;
+}
+
+/// Of this lane's value and those of the lanes before it.
+template <class T>
+__device__ __forceinline__ T warp_running_sum(T value) {
+#pragma unroll
+  for (int delta = 1; delta < kWarp; delta *= 2) {
+    const T earlier = shuffle_up(value, delta);
+    if (static_cast<int>(threadIdx.x % kWarp) >= delta) value = earlier + value;
+  }
   return value;
 }
 

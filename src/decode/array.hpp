@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "core/element_access.hpp"
 #include "core/float8.hpp"
@@ -17,13 +18,15 @@ struct Array : Operand {
 
   [[nodiscard]] WARPFUSE_SHARED bool given() const { return data != nullptr; }
 
-  /// In elements. Indices that are left out are 0.
+  /// In elements. Indices that are left out are 0. None is negative, which saves a GPU some work.
   template <class... Index>
   [[nodiscard]] WARPFUSE_SHARED std::int64_t offset(Index... index) const {
     static_assert(sizeof...(Index) <= Rank);
     std::int64_t total = 0;
     int axis = 0;
-    ((total += index * strides[axis++]), ...);
+    ((total +=
+      static_cast<std::int64_t>(static_cast<std::make_unsigned_t<Index>>(index)) * strides[axis++]),
+     ...);
     return total;
   }
 };

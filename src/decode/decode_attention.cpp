@@ -182,14 +182,14 @@ Cache scaled_cache(const View& view, const CacheScale& scale) {
 }
 
 Placement placement_of(const View& cache, const DecodeOptions& options) {
-  Placement placement{.cache_rows = cache.shape[0]};
-  if (!options.page_table && !options.beam_table) return placement;
-  placement.kind = options.page_table ? Placement::Kind::pages : Placement::Kind::beams;
-  if (options.page_table) placement.page_size = static_cast<int>(cache.shape[2]);
-  placement.table =
-      array_of<3>(pointer_to(options.page_table ? options.page_table : options.beam_table));
-  std::swap(placement.table.strides[0], placement.table.strides[1]);
-  return placement;
+  if (!options.page_table && !options.beam_table) return {.cache_rows = cache.shape[0]};
+  const bool paged = options.page_table.has_value();
+  Array<3> table = array_of<3>(pointer_to(paged ? options.page_table : options.beam_table));
+  std::swap(table.strides[0], table.strides[1]);
+  return {.kind = paged ? Placement::Kind::pages : Placement::Kind::beams,
+          .page_size = paged ? static_cast<int>(cache.shape[2]) : 1,
+          .cache_rows = cache.shape[0],
+          .table = table};
 }
 
 Rotation rotation_of(const DecodeOptions& options) {

@@ -29,12 +29,15 @@ struct Span {
   bool skipped;
 };
 
-WARPFUSE_SHARED Span span_of(const Attention& problem, int row) {
-  const std::int64_t length = length_of(problem, row);
+WARPFUSE_SHARED Span span_of_length(const Attention& problem, std::int64_t length) {
   if (length < 0 || length > length_limit(problem)) return {0, 0, -kMaxDecodeTokens, true};
   const int cached = static_cast<int>(length);
   const int first_query = problem.appends() ? cached : cached - problem.sizes.tokens;
   return {std::max(first_query - problem.scoring.window + 1, 0), cached, first_query, false};
+}
+
+WARPFUSE_SHARED Span span_of(const Attention& problem, int row) {
+  return span_of_length(problem, length_of(problem, row));
 }
 
 /// Going by positions alone.
@@ -51,7 +54,7 @@ WARPFUSE_SHARED bool mask_keeps(const Operand& mask, std::int64_t offset) {
 }
 
 WARPFUSE_SHARED float capped(float score, float softcap) {
-  return softcap * std::tanh(score / softcap);
+  return softcap * std::tanh(score * (1 / softcap));
 }
 
 /// A place in the caches. A bad table entry gives none: its key and value read as zeros, and
@@ -65,12 +68,13 @@ struct Place {
 
 /// The column of the placement's table that speaks of a position.
 WARPFUSE_SHARED int table_column(const Placement& placement, int position) {
-  return position / placement.page_size;
+  return placement.by_page_size.divide(position).quotient;
 }
 
 /// Where a sequence's row of the placement's table starts.
 WARPFUSE_SHARED std::int64_t table_row(const Placement& placement, int row) {
-  return placement.table.offset(row / placement.beam_width, row % placement.beam_width);
+  const auto [sequence, beam] = placement.by_beam_width.divide(row);
+  return placement.table.offset(sequence, beam);
 }
 
 /// The cache row that a table's entry names, or -1.
@@ -78,7 +82,7 @@ WARPFUSE_SHARED std::int64_t row_named(const Placement& placement, int row, std:
   if (placement.kind == Placement::Kind::relative_beams) {
     if (entry == 0) return row;
     if (entry < 0 || entry >= placement.beam_width) return -1;
-    entry += row - row % placement.beam_width;
+    entry += row - placement.by_beam_width.divide(row).remainder;
   }
   return entry >= 0 && entry < placement.cache_rows ? entry : -1;
 }

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "core/integer_math.hpp"
+#include "core/divisor.hpp"
 #include "decode/array.hpp"
 #include "warpfuse/decode.hpp"
 
@@ -56,6 +56,8 @@ struct Placement {
   Kind kind = Kind::own_row;
   int page_size = 1;
   int beam_width = 1;
+  SmallDivisor by_page_size{page_size};
+  SmallDivisor by_beam_width{beam_width};
   std::int64_t cache_rows;
   Array<3> table{};  ///< [row / beam_width, row % beam_width, page or position]
 };

@@ -19,7 +19,11 @@ struct Normalisation {
 
 WARPFUSE_SHARED Normalisation normalisation(State state) {
   if (state.sum == 0) return {0, kMinusInfinity<float>};
+#ifdef __CUDA_ARCH__
+  return {__fdividef(1, state.sum), state.peak + __logf(state.sum)};
+#else
   return {1 / state.sum, state.peak + std::log(state.sum)};
+#endif
 }
 
 /// With the head's sink, unless there was nothing to attend to.

@@ -39,96 +39,100 @@ WARPFUSE_SHARED std::int64_t angles_row(const Rotation& rotation, const Token& t
   return std::max<std::int64_t>(std::min(position, rotation.positions - 1), 0);
 }
 
-/// Pairs `first`, `first + step`, and so on. Channels past the head's end give 0. `Narrow` is
-/// whether the dtype has 16 bits; `rotates` is false for values.
+/// Whether prepare_pairs may be told `Dense`: no input needs a stride, a sign or a division.
+inline bool has_dense_tokens(const Attention& problem) {
+  const auto dense = []<int Rank>(const Array<Rank>& array) {
+    return !array.given() || (array.strides[Rank - 1] == 1 && !array.negated);
+  };
+  const Rotation& rotation = problem.rotation;
+  for (const Projection* source : {&problem.q, &problem.k, &problem.v}) {
+    if (!dense(source->values) || !dense(source->bias) || source->dequantise.given()) return false;
+  }
+  return dense(rotation.cos) && dense(rotation.sin) &&
+         (rotation.partner == 1 || 2 * rotation.partner == rotation.channels);
+}
+
+/// Pairs `first`, `first + step`, and so on. Channels past the head's end give 0. `Value` is the
+/// problem's dtype; `rotates` is false for values.
 ///
 /// The loads all come before their first use, so that a GPU waits for memory once.
-template <bool Narrow, int Count>
+template <class Value, bool Dense = false, int Count>
 WARPFUSE_SHARED void prepare_pairs(const Attention& problem, const Projection& source,
                                    const Token& token, bool rotates, int first, int step,
                                    Pair (&pairs)[Count]) {
-  using Bits = std::conditional_t<Narrow, std::uint16_t, std::uint32_t>;
   const Rotation& rotation = problem.rotation;
   const int rotating = rotates ? rotation.channels / 2 : 0;
   const int dim = problem.sizes.dim;
+  const bool dequantises = !Dense && source.dequantise.given();
   const auto each_channel = [&](const auto& f) {
     WARPFUSE_UNROLL
-    for (int i = 0; i < Count; ++i) {
-      f(i, 0, std::min(pairs[i].channel[0], dim - 1));
-      f(i, 1, std::min(pairs[i].channel[1], dim - 1));
-    }
+    for (int i = 0; i < 2 * Count; ++i)
+      f(i / 2, i % 2, std::min(pairs[i / 2].channel[i % 2], dim - 1));
   };
-  const auto decoded = [&](const Operand& array, std::uint32_t bits) {
-    if constexpr (!Narrow) return array.apply_signs(__builtin_bit_cast(float, bits));
-    const auto half = static_cast<std::uint16_t>(bits);
-    return array.apply_signs(problem.dtype == DType::bf16 ? to_float(BFloat16{half})
-                                                          : to_float(Half{half}));
+  const auto element = []<class T, int Rank>(Tag<T>, const Array<Rank>& array, std::int64_t start,
+                                             unsigned column) {
+    return (array.template as<T>() + start)[Dense ? column : column * array.strides[Rank - 1]];
   };
+  const auto value_of = [](const Operand& array, auto stored) {
+    return Dense ? convert<float>(stored) : array.apply_signs(convert<float>(stored));
+  };
+  const auto rounded = [](float value) { return convert<float>(convert<Value>(value)); };
 
   WARPFUSE_UNROLL
   for (int i = 0; i < Count; ++i) {
     const int pair = first + i * step;
     const int apart = pair < rotating ? rotation.partner : 1;
-    const int lower = apart == 1 ? 2 * pair : pair < apart ? pair : pair + pair / apart * apart;
+    const int lower = apart == 1 ? 2 * pair : Dense ? pair : pair + pair / apart * apart;
     pairs[i] = {{lower, lower + apart}, {}};
   }
 
-  std::uint32_t raw[Count][2]{};
-  std::uint32_t bias[Count][2]{};
-  float factor[Count][2]{};
+  Value values[Count][2]{};
+  Value biases[Count][2]{};
   const std::int64_t start = source.values.offset(token.row, token.token, token.head);
-  if (source.dequantise.given()) {
+  if (dequantises) {
+    const Array<2>& factors = source.dequantise;
     each_channel([&](int i, int side, int channel) {
-      raw[i][side] = source.values.as<std::uint32_t>()[start + channel * source.values.strides[3]];
-      factor[i][side] =
-          source.dequantise.as<float>()[source.dequantise.offset(token.head, channel)];
+      values[i][side] = convert<Value>(
+          static_cast<float>(element(Tag<std::int32_t>{}, source.values, start, channel)) *
+          value_of(factors, element(Tag<float>{}, factors, factors.offset(token.head), channel)));
     });
   } else {
     each_channel([&](int i, int side, int channel) {
-      raw[i][side] = source.values.as<Bits>()[start + channel * source.values.strides[3]];
+      values[i][side] = element(Tag<Value>{}, source.values, start, channel);
     });
   }
   if (source.bias.given()) {
     each_channel([&](int i, int side, int channel) {
-      bias[i][side] = source.bias.as<Bits>()[source.bias.offset(token.head, channel)];
+      biases[i][side] = element(Tag<Value>{}, source.bias, source.bias.offset(token.head), channel);
     });
   }
   float cos[Count][2]{};
   float sin[Count][2]{};
   if (rotating > 0) {
     const std::int64_t row = angles_row(rotation, token);
-    visit_real(rotation.cos.dtype, [&]<class Angle>(Tag<Angle>) {
+    visit_real(rotation.cos.dtype, [&](auto angle) {
       each_channel([&](int i, int side, int channel) {
         const int column = rotation.by_row ? channel : std::min(first + i * step, rotating - 1);
-        cos[i][side] = convert<float>(rotation.cos.as<Angle>()[rotation.cos.offset(row, column)]);
-        sin[i][side] = convert<float>(rotation.sin.as<Angle>()[rotation.sin.offset(row, column)]);
+        cos[i][side] =
+            value_of(rotation.cos, element(angle, rotation.cos, rotation.cos.offset(row), column));
+        sin[i][side] =
+            value_of(rotation.sin, element(angle, rotation.sin, rotation.sin.offset(row), column));
       });
     });
   }
 
   each_channel([&](int i, int side, int) {
-    float value = decoded(source.values, raw[i][side]);
-    if (source.dequantise.given()) {
-      value =
-          rounded_to(problem.dtype, static_cast<float>(static_cast<std::int32_t>(raw[i][side])) *
-                                        source.dequantise.apply_signs(factor[i][side]));
-    }
-    if (source.bias.given()) {
-      value = rounded_to(problem.dtype, value + decoded(source.bias, bias[i][side]));
-    }
+    float value = value_of(source.values, values[i][side]);
+    if (source.bias.given()) value = rounded(value + value_of(source.bias, biases[i][side]));
     pairs[i].value[side] = pairs[i].channel[side] < dim ? value : 0;
   });
+  if (rotating == 0) return;
   WARPFUSE_UNROLL
   for (int i = 0; i < Count; ++i) {
     if (first + i * step >= rotating) continue;
-    const float own[2] = {pairs[i].value[0], pairs[i].value[1]};
-    const float other[2] = {-own[1], own[0]};
-    WARPFUSE_UNROLL
-    for (int side = 0; side < 2; ++side) {
-      pairs[i].value[side] =
-          rounded_to(problem.dtype, own[side] * rotation.cos.apply_signs(cos[i][side]) +
-                                        other[side] * rotation.sin.apply_signs(sin[i][side]));
-    }
+    const auto [lower, upper] = pairs[i].value;
+    pairs[i].value[0] = rounded(lower * cos[i][0] - upper * sin[i][0]);
+    pairs[i].value[1] = rounded(upper * cos[i][1] + lower * sin[i][1]);
   }
 }
 

@@ -9,14 +9,14 @@
 namespace warpfuse::cpu::attention {
 namespace {
 
-template <bool Narrow>
+template <class Value>
 void prepare_by_pairs(const Attention& problem, const Projection& source, const Token& token,
                       bool rotates, float* channels) {
   constexpr int kPairs = 8;
   const int dim = problem.sizes.dim;
   for (int first = 0; 2 * first < dim; first += kPairs) {
     Pair pairs[kPairs];
-    prepare_pairs<Narrow>(problem, source, token, rotates, first, 1, pairs);
+    prepare_pairs<Value>(problem, source, token, rotates, first, 1, pairs);
     for (const Pair& pair : pairs) {
       for (const int side : {0, 1}) {
         if (pair.channel[side] < dim) channels[pair.channel[side]] = pair.value[side];
@@ -62,9 +62,11 @@ void prepare_head(const Attention& problem, const Projection& source, const Toke
         .read(values, values.offset(token.row, token.token, token.head), values.strides[3],
               problem.sizes.dim, channels);
   } else if (problem.dtype == DType::f32) {
-    prepare_by_pairs<false>(problem, source, token, rotates, channels);
+    prepare_by_pairs<float>(problem, source, token, rotates, channels);
+  } else if (problem.dtype == DType::f16) {
+    prepare_by_pairs<Half>(problem, source, token, rotates, channels);
   } else {
-    prepare_by_pairs<true>(problem, source, token, rotates, channels);
+    prepare_by_pairs<BFloat16>(problem, source, token, rotates, channels);
   }
 }
 

@@ -6,21 +6,10 @@
 
 #include "core/element.hpp"
 #include "core/operand.hpp"
+#include "cuda/pairs.cuh"
 #include "softmax/cuda/place.cuh"
 
 namespace warpfuse::cuda {
-
-/// Two values, rounded in one instruction.
-template <class Stored>
-__device__ __forceinline__ std::uint32_t round_pair(float low, float high) {
-  std::uint32_t word;
-  if constexpr (std::is_same_v<Stored, Half>) {
-    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
-  } else {
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
-  }
-  return word;
-}
 
 /// 16 bytes of `value(i)`, from `first` on.
 template <class Stored, class Value>

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "cuda/async_copy.cuh"
 #include "softmax/cuda/pack_loads.cuh"
 #include "softmax/cuda/pack_stores.cuh"
 #include "softmax/cuda/plan.hpp"
@@ -100,8 +101,7 @@ struct PackedRows {
     if (place.last == 0 || offset < from.first_wide) return;
     const Stored* start = from.as<Stored>() + offset;
 #pragma unroll
-    for (int p = 0; p < Count; ++p)
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(start + place.distance_to<kWidth>(p)));
+    for (int p = 0; p < Count; ++p) prefetch_to_l2(start + place.distance_to<kWidth>(p));
   }
 };
 

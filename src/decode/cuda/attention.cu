@@ -1,0 +1,80 @@
+// Launches the attention kernel, and after it the one that joins the pieces of split units.
+#include "core/dispatch.hpp"
+#include "core/scratch.hpp"
+#include "decode/cuda/pieces.cuh"
+#include "decode/cuda/segments.cuh"
+
+namespace warpfuse::cuda {
+namespace decoding {
+namespace {
+
+struct Joining {
+  Work work;
+  int lanes_log2;
+  SmallDivisor by_quads;
+  SmallDivisor by_blocks;  ///< of one chunk of one Split
+};
+
+__global__ void __launch_bounds__(kBlock)
+join_pieces(const __grid_constant__ Joining joining) {
+  const Work& work = joining.work;
+  const Plan& plan = work.plan;
+  const int lanes = 1 << joining.lanes_log2;
+  const auto [job, block] = joining.by_blocks.divide(blockIdx.x);
+  const auto [split_index, chunk] = plan.by_chunks.divide(job);
+  const auto [query, quad] =
+      joining.by_quads.divide((block * kBlock + threadIdx.x) >> joining.lanes_log2);
+  const bool exists = query < plan.queries_in(chunk);
+  await_predecessor();
+
+  const Split split = work.splits[split_index];
+  if (split.pieces <= 1) return;
+  Piece piece;
+  piece.join(threadIdx.x & (lanes - 1), lanes, exists ? split.pieces : 0, [&](int i) {
+    const int holder = (split.first_worker + i) * plan.chunks + chunk;
+    const std::int64_t row = piece_row(plan, WorkerShare::piece_of(holder, i == 0), query);
+    return Piece{work.weighted[row * quads_of(work) + quad], work.states[row]};
+  });
+  piece.join_lanes(lanes);
+  if (exists && (threadIdx.x & (lanes - 1)) == 0) {
+    finish(work, assignment_of(plan, split.unit, chunk), split.skipped, query, quad, piece);
+  }
+}
+
+void launch_joining(const Launcher& launch, const Work& work) {
+  const Plan& plan = work.plan;
+  const int lanes_log2 = joining_lanes_log2(plan);
+  const std::int64_t quads = ceil_div(work.problem.sizes.dim, 4);
+  const std::int64_t blocks = ceil_div(plan.queries_in(0) * quads << lanes_log2, kBlock);
+  launch(join_pieces, {blocks * plan.chunks * plan.splits()},
+         Joining{work, lanes_log2, SmallDivisor(quads), SmallDivisor(blocks)});
+}
+
+}  // namespace
+
+void run(const Context& context, const Launcher& launch, const Attention& problem,
+         const Plan& plan) {
+  const ScratchLayout layout = scratch_layout(plan, problem.sizes.dim);
+  const Scratch scratch(context, layout.total);
+  const Work work{plan, problem, scratch.as<float4>(),
+                  reinterpret_cast<State*>(scratch.as<char>() + layout.states),
+                  reinterpret_cast<Split*>(scratch.as<char>() + layout.splits)};
+  if (problem.dtype == DType::f32) {
+    attend_in_f32(launch, work);
+  } else {
+    visit_cached(problem.k_cache.values.dtype, [&]<class Stored>(Tag<Stored>) {
+      if constexpr (sizeof(Stored) <= 2) attend_on_tensor_cores<Stored>(launch, work);
+    });
+  }
+  if (plan.schedule.workers > 0) launch_joining(launch, work);
+}
+
+}  // namespace decoding
+
+template <>
+void solve(const Context& context, const decode::Attention& problem) {
+  const Launcher launch(context);
+  decoding::run(context, launch, problem, decoding::plan_attention(problem, launch.traits()));
+}
+
+}  // namespace warpfuse::cuda

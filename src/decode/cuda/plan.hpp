@@ -1,0 +1,138 @@
+// How an Attention is spread over the GPU. Plain C++, so that it can be tested without one.
+//
+// A *unit* is one KV head of one row. Its keys come in *tiles*, and its queries in *chunks*, which
+// is as many as a warp's registers hold. Blocks that differ only in their chunk read the same keys
+// at the same time, so memory serves them once.
+#pragma once
+
+#include <cstdint>
+
+#include "core/divisor.hpp"
+#include "cuda/device.hpp"
+#include "decode/problems.hpp"
+
+namespace warpfuse::cuda::decoding {
+
+using namespace decode;
+
+inline constexpr int kTileKeys = 16;
+/// The columns of one tensor-core product.
+inline constexpr int kTileQueries = 8;
+static_assert(kMaxDecodeTokens <= kTileKeys, "the appended tokens make one tile");
+
+/// What a kernel is compiled for, beside its dtypes.
+struct KernelShape {
+  int dim;          ///< 64, 128 or 256; a smaller head is padded with zeros
+  int query_tiles;  ///< 1, 2 or 4
+
+  [[nodiscard]] constexpr int queries() const { return query_tiles * kTileQueries; }
+  /// In registers of each lane.
+  [[nodiscard]] constexpr int accumulators() const { return query_tiles * dim / 4; }
+  /// On one multiprocessor, going by registers.
+  [[nodiscard]] constexpr int most_warps() const { return accumulators() <= 32 ? 16 : 8; }
+};
+
+inline constexpr int kMostAccumulators = 128;
+
+struct Schedule {
+  int warps;   ///< in a block
+  int stages;  ///< tiles that each warp has in shared memory or on their way
+  /// If there are no workers, a cluster of 2^this blocks takes each chunk of each unit.
+  int cluster_log2 = 0;
+  /// For each chunk, this many blocks take equal shares of the tiles of all units, going by the
+  /// lengths. A second kernel joins the pieces of the units that they cut.
+  int workers = 0;
+  /// Tiles that each warp of a cluster prefetches while the kernel before this one ends.
+  int prefetches = 0;
+};
+
+/// What a block keeps of each of its queries.
+struct alignas(16) QueryNotes {
+  std::int64_t mask_offset;
+  std::int64_t bias_offset;
+  float scale;
+  float slope;
+  int slot;
+};
+
+/// Byte offsets in a block's shared memory, which starts with its queries.
+struct SharedLayout {
+  int appended;  ///< a tile of keys and one of values
+  int notes;
+  int mailbox;
+  int inbox;
+  int warps;
+  int per_warp;  ///< its stages, and afterwards its results
+  int total;
+};
+
+/// How a cache's tiles reach shared memory.
+enum class Fetch : std::uint8_t {
+  rows,         ///< each key's channels are adjacent and aligned
+  interleaved,  ///< only each pack of 16 bytes is
+  elements
+};
+
+/// Says which workers hold the pieces of a unit.
+struct alignas(16) Split {
+  int unit;
+  int first_worker;
+  int pieces;
+  bool skipped;
+};
+
+/// A unit counts as this many tiles more than it has, for the time that it takes to start and end.
+inline constexpr int kUnitOverhead = 8;
+/// In tiles. Smaller shares would only make more pieces to join.
+inline constexpr int kLeastShare = 8;
+
+struct Plan {
+  KernelShape shape;
+  Schedule schedule;
+  SharedLayout shared;
+  Fetch fetch_keys;
+  Fetch fetch_values;
+  /// Each tile is a run of slots in one row or page, and moves in packs.
+  bool whole_tiles;
+  /// Some score needs more than its scale and a check of its position.
+  bool adjusts_scores;
+  /// Four channels of `out` can be written in one store.
+  bool packed_out;
+  bool dense_tokens;
+  int mask_bytes;
+  std::uint64_t mask_bits;
+  int group;
+  int queries;  ///< of a unit
+  int chunks;
+  int units;
+  SmallDivisor by_group;
+  SmallDivisor by_chunks;
+  SmallDivisor by_kv_heads;
+
+  [[nodiscard]] std::int64_t blocks() const {
+    return chunks *
+           (schedule.workers > 0 ? schedule.workers : std::int64_t{units} << schedule.cluster_log2);
+  }
+  /// There is a Split for each unit or for each worker, whichever are fewer.
+  [[nodiscard]] WARPFUSE_SHARED int splits() const { return std::min(units, schedule.workers); }
+  [[nodiscard]] WARPFUSE_SHARED int queries_in(int chunk) const {
+    return std::min(shape.queries(), queries - chunk * shape.queries());
+  }
+};
+
+/// Byte offsets in scratch, which starts with the pieces' weighted values. Each block may leave two
+/// pieces: of the unit that its share starts inside, and of the one that it ends inside.
+struct ScratchLayout {
+  std::int64_t states;
+  std::int64_t splits;
+  std::int64_t total;
+};
+
+Plan plan_attention(const Attention& problem, DeviceTraits device);
+Plan plan_with_schedule(const Attention& problem, Schedule schedule);
+ScratchLayout scratch_layout(const Plan& plan, int dim);
+
+/// How many lanes of the second kernel share four channels of one query.
+int joining_lanes_log2(const Plan& plan);
+
+}  // namespace warpfuse::cuda::decoding

@@ -1,0 +1,55 @@
+// What the attention kernels are given.
+#pragma once
+
+#include "cuda/launch.cuh"
+#include "cuda/warp.cuh"
+#include "decode/cuda/plan.hpp"
+#include "decode/results.hpp"
+
+namespace warpfuse::cuda::decoding {
+
+struct Work {
+  Plan plan;
+  Attention problem;
+  float4* weighted;  ///< [piece, query, channel / 4]
+  State* states;     ///< [piece, query]
+  Split* splits;
+};
+
+/// One chunk of one unit.
+struct Assignment {
+  int row;
+  int kv_head;
+  int chunk;
+};
+
+struct Query {
+  int token;
+  int head;
+};
+
+__device__ __forceinline__ int lane_index() { return threadIdx.x % kWarp; }
+/// The shuffle tells the compiler that all lanes agree.
+__device__ __forceinline__ int warp_index() {
+  return __shfl_sync(kAllLanes, threadIdx.x / kWarp, 0);
+}
+
+__device__ __forceinline__ Assignment assignment_of(const Plan& plan, int unit, int chunk) {
+  const auto [row, kv_head] = plan.by_kv_heads.divide(unit);
+  return {row, kv_head, chunk};
+}
+
+/// `index` counts within the chunk.
+__device__ __forceinline__ Query query_of(const Plan& plan, const Assignment& assignment,
+                                          int index) {
+  const auto [token, member] =
+      plan.by_group.divide(assignment.chunk * plan.shape.queries() + index);
+  return {token, assignment.kv_head * plan.group + member};
+}
+
+/// Launches the kernel for the plan's shape. Each is instantiated in a file of its own.
+template <class Stored>
+void attend_on_tensor_cores(const Launcher& launch, const Work& work);
+void attend_in_f32(const Launcher& launch, const Work& work);
+
+}  // namespace warpfuse::cuda::decoding
