@@ -27,6 +27,20 @@ Operands = tuple[Any, ...]
 Spellings = Mapping[str, Callable[..., Any]]
 
 
+@dataclass(frozen=True)
+class ThenEager:
+    """A spelling that ends in a library's kernel, which a compiler would only call.
+
+    Only `first` is compiled, once for all the spellings that share it.
+    """
+
+    first: Callable[..., Any]
+    then: Callable[..., Any]
+
+    def __call__(self, library: Any, *operands: Any) -> Any:
+        return self.then(library, self.first(library, *operands), *operands)
+
+
 class DType(NamedTuple):
     full_name: str
     size: int
@@ -52,7 +66,8 @@ class Case:
     """One computation at one size.
 
     `spellings` is keyed by library. The first spelling of each array framework should be its
-    plainest: run on operands widened to float64, it is the reference for every result.
+    plainest: run on operands widened to float64, it is the reference for every result. A case whose
+    operands are too large for that brings a `reference`, which widens them piece by piece.
     """
 
     name: str
@@ -63,6 +78,8 @@ class Case:
     terms: int = 1  # how many values are summed into each result, which scales its rounding error
     in_place: bool = False  # the first operand is overwritten
     probabilities: bool = False  # the results, or their gradients, are far smaller than 1
+    reference: Callable[..., Any] | None = None
+    baseline: str | None = None  # the case of its group with whose time warpfuse's is compared
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 from warpfuse.bench import tables
 from warpfuse.bench.case import BenchError
-from warpfuse.bench.results import GroupResult, Run
+from warpfuse.bench.results import CaseResult, GroupResult, Run
 
 NO_MATPLOTLIB = "No chart was drawn: matplotlib is not installed."
 
@@ -48,12 +48,11 @@ def _draw_group(panel: Any, group: GroupResult) -> None:
     panel.barh(rows, ours, -BAR_HEIGHT, align="edge", color=OUR_COLOUR, label="warpfuse")
     panel.barh(rows, peers, BAR_HEIGHT, align="edge", color=PEER_COLOUR, label="best peer")
     panel.axvline(100, color="black", linewidth=0.8, linestyle="--", label="floor")
+    place = panel.get_yaxis_transform()
     for row, case in enumerate(cases):
-        if case.ratio is not None and case.best_peer is not None:
-            label = f"{tables.ratio_text(case.ratio)} {case.best_peer.library}"
-            colour = LOSS_COLOUR if case.ratio < 1 else "black"
-            place = panel.get_yaxis_transform()
-            panel.text(1.01, row, label, transform=place, va="center", fontsize=9, color=colour)
+        colour = LOSS_COLOUR if case.ratio is not None and case.ratio < 1 else "black"
+        label = _comparison(group, case)
+        panel.text(1.01, row, label, transform=place, va="center", fontsize=9, color=colour)
     panel.set_yticks(rows, [case.name for case in cases], fontsize=9)
     panel.set_ylim(len(cases) - 0.4, -0.6)
     panel.set_xlim(0, 1.03 * max(100, *ours, *peers))
@@ -61,3 +60,10 @@ def _draw_group(panel: Any, group: GroupResult) -> None:
     summary = f"{group.name.capitalize()}. {tables.group_summary(group)}"
     panel.set_title(textwrap.fill(summary, 85), loc="left", fontsize=10)
     panel.spines[["top", "right"]].set_visible(False)
+
+
+def _comparison(group: GroupResult, case: CaseResult) -> str:
+    if case.ratio is not None and case.best_peer is not None:
+        return f"{tables.ratio_text(case.ratio)} {case.best_peer.library}"
+    percent = group.percent_of_baseline_time(case)
+    return "" if percent is None else f"{percent:.0f}% of baseline's time"

@@ -63,6 +63,10 @@ class Framework(Library):
         """`length` random int64 indices into an array of that length."""
 
     @abstractmethod
+    def upload(self, values: Any, dtype: str | None = None) -> Any:
+        """A NumPy array's values on the device."""
+
+    @abstractmethod
     def is_integer(self, array: Any) -> bool: ...
 
     @abstractmethod
@@ -90,6 +94,9 @@ class NumPy(Framework):
 
     def indices(self, length: int) -> Any:
         return self._random.integers(0, length, size=length, dtype=self.module.int64)
+
+    def upload(self, values: Any, dtype: str | None = None) -> Any:
+        return self.module.asarray(values, dtype=dtype and DTYPES[dtype].full_name)
 
     def adopt(self, array: Any) -> Any:
         return self.module.asarray(array)
@@ -144,6 +151,10 @@ class Torch(Framework):
 
     def indices(self, length: int) -> Any:
         return self.module.randint(length, (length,), **self._random)
+
+    def upload(self, values: Any, dtype: str | None = None) -> Any:
+        kind = dtype and getattr(self.module, DTYPES[dtype].full_name)
+        return self.module.tensor(values, dtype=kind, device=self.device)
 
     def adopt(self, array: Any) -> Any:
         if isinstance(array, self.module.Tensor) or not hasattr(array, "__dlpack__"):

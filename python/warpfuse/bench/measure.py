@@ -4,11 +4,12 @@ import contextlib
 import math
 import warnings
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from warpfuse.bench.case import TORCH, WARPFUSE, Case, Operands
 from warpfuse.bench.check import WrongResultError, check
 from warpfuse.bench.contender import Contender, contenders_for
-from warpfuse.bench.frameworks import Library
+from warpfuse.bench.frameworks import Framework, Library
 from warpfuse.bench.graph_timer import CuPyGraphTimer, GraphTimer, TorchGraphTimer
 from warpfuse.bench.host_timer import time_launches, time_on_cpu
 from warpfuse.bench.jax_timer import JaxTimer
@@ -38,7 +39,7 @@ class Bench:
 
     def measure(self, case: Case, peers: Sequence[str], *, cached: bool = False) -> CaseResult:
         """The time of a call for warpfuse and for each of `peers`' spellings."""
-        result = CaseResult(case.name, case.least_bytes)
+        result = CaseResult(case.name, case.least_bytes, baseline=case.baseline)
         with self._fresh_memory():
             sets = self._operand_sets(case, 0 if cached else self._rotation_bytes)
             contenders = self._right_contenders(case, peers, sets, result)
@@ -78,7 +79,8 @@ class Bench:
             raise CannotMeasureError(f"{primary.name} has no {case.dtype}")
         primary.reseed()
         first = case.make_operands(primary)
-        count = math.ceil(rotation_bytes / sum(operand.nbytes for operand in first))
+        touched = min(sum(operand.nbytes for operand in first), case.least_bytes)
+        count = math.ceil(rotation_bytes / touched)
         sets = [
             first,
             *(case.make_operands(primary) for _ in range(1, min(count, MOST_INPUT_SETS))),
@@ -91,8 +93,7 @@ class Bench:
     ) -> list[Contender]:
         """Those that agree with the reference. The others are noted in `result`."""
         primary = self._lineup.primary
-        plainest = next(iter(case.spellings[primary.name].values()))
-        reference = plainest(primary.module, *(primary.copy(x, widen=True) for x in sets[0]))
+        reference = _reference(case, primary, sets[0])
         right = []
         for contender in contenders_for(case, self._lineup, peers, sets):
             with self._noting_problems(contender, result):
@@ -118,6 +119,13 @@ class Bench:
             kind = "wrong result" if isinstance(error, WrongResultError) else None
             reason = describe_error(error, kind)
             result.problems.append(Problem(contender.library, contender.spelling, reason))
+
+
+def _reference(case: Case, framework: Framework, operands: Operands) -> Any:
+    if case.reference is not None:
+        return case.reference(framework.module, *operands)
+    plainest = next(iter(case.spellings[framework.name].values()))
+    return plainest(framework.module, *(framework.copy(x, widen=True) for x in operands))
 
 
 def _gpu_timer(library: Library) -> GraphTimer | JaxTimer:

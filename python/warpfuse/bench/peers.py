@@ -10,7 +10,7 @@ from dataclasses import replace
 from importlib import metadata
 from typing import Any, ClassVar
 
-from warpfuse.bench.case import COMPILE, JAX, LIGER, QUACK, Case, Spellings
+from warpfuse.bench.case import COMPILE, JAX, LIGER, QUACK, Case, Spellings, ThenEager
 from warpfuse.bench.frameworks import Framework, Library, Torch
 from warpfuse.bench.gradients import WithBackward
 
@@ -25,6 +25,8 @@ class CompiledTorch(Torch):
     def _compile(self, spelling: Any) -> Any:
         if isinstance(spelling, WithBackward):  # autograd then runs a compiled backward pass
             return replace(spelling, forward=self._compile(spelling.forward))
+        if isinstance(spelling, ThenEager):
+            return replace(spelling, first=self._compile(spelling.first))
         # Tuned now, on an idle GPU: a rehearsal shares it, so its choices must not be kept.
         options = {"autotune_local_cache": False}
         return self.module.compile(spelling, dynamic=False, fullgraph=True, options=options)

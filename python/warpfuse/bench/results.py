@@ -42,6 +42,7 @@ class CaseResult:
     least_bytes: int
     floor_microseconds: float | None = None
     scratch_bytes: int | None = None
+    baseline: str | None = None  # the name of a case in the same group
     timings: list[Timing] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
 
@@ -75,6 +76,12 @@ class CaseResult:
 class GroupResult:
     name: str
     cases: list[CaseResult] = field(default_factory=list)
+
+    def percent_of_baseline_time(self, case: CaseResult) -> float | None:
+        baseline = next((each.ours for each in self.cases if each.name == case.baseline), None)
+        if case.ours is None or baseline is None:
+            return None
+        return 100 * case.ours.microseconds / baseline.microseconds
 
 
 @dataclass

@@ -85,16 +85,19 @@ def ratio_text(ratio: float | None) -> str:
 
 
 def case_row(case: CaseResult) -> dict[str, str]:
-    percent = case.percent_of_floor_speed(case.ours)
     return {
         "Case": case.name,
         "warpfuse µs": _microseconds(case.ours) if case.ours else "FAILED",
         "Floor µs": f"{case.floor_microseconds:.1f}" if case.floor_microseconds else ABSENT,
-        "Of floor": ABSENT if percent is None else f"{percent:.0f}%",
+        "Of floor": _percent(case.percent_of_floor_speed(case.ours)),
         "Best peer µs": _microseconds(case.best_peer),
         "Which": _who(case.best_peer),
         "Ratio": ratio_text(case.ratio),
     }
+
+
+def _percent(percent: float | None) -> str:
+    return ABSENT if percent is None else f"{percent:.0f}%"
 
 
 def _microseconds(timing: Timing | None) -> str:
@@ -107,6 +110,9 @@ def _who(timing: Timing | None) -> str:
 
 def _group_table(group: GroupResult) -> Table:
     rows = [case_row(case) for case in group.cases]
+    if any(case.baseline is not None for case in group.cases):
+        for row, case in zip(rows, group.cases, strict=True):
+            row["Of baseline's time"] = _percent(group.percent_of_baseline_time(case))
     if any(case.scratch_bytes is not None for case in group.cases):
         for row, case in zip(rows, group.cases, strict=True):
             row["Scratch B"] = ABSENT if case.scratch_bytes is None else f"{case.scratch_bytes:,}"

@@ -2,6 +2,8 @@
 
 import argparse
 import dataclasses
+import subprocess
+import sys
 
 import pytest
 
@@ -29,10 +31,42 @@ def offer(monkeypatch):
     monkeypatch.setattr(host_timer, "CPU_ROUNDS", 1)
     monkeypatch.setattr(host_timer, "SETTLE_MOST_STEPS", 1)
 
-    def install(*cases, device="cpu", family="vector", compiled=False, rehearsed=False):
-        group = Group("tiny", device, cases, cases[:1], compiled, cached=device == "cpu")
+    def install(
+        *cases, device="cpu", family="vector", compiled=False, rehearsed=False, cached=True
+    ):
+        group = Group("tiny", device, cases, cases[:1], compiled, cached and device == "cpu")
         tiny = dataclasses.replace(families.load(family), groups=[group], rehearsed=rehearsed)
         monkeypatch.setattr(families, "names", lambda: [family])
         monkeypatch.setattr(families, "load", lambda name: tiny)
 
     return install
+
+
+@pytest.fixture
+def run_quickly_without_frameworks(tmp_path):
+    """As `make demo` does, in a process that can import only NumPy."""
+
+    def run(family):
+        program = f"""
+import sys
+sys.modules.update(dict.fromkeys(["cupy", "jax", "matplotlib", "ml_dtypes", "torch"]))
+from warpfuse import cli
+sys.exit(cli.main(["bench", {family!r}, "--quick", "--output", {str(tmp_path)!r}]))
+"""
+        subprocess.run([sys.executable, "-c", program], check=True, capture_output=True)
+
+    return run
+
+
+@pytest.fixture
+def compiled_graphs(monkeypatch):
+    """Collects the graphs that torch.compile traces, and runs them as they are."""
+    torch = pytest.importorskip("torch")
+    compile_, graphs = torch.compile, []
+
+    def backend(graph, _inputs, options):
+        graphs.append(graph)
+        return graph
+
+    monkeypatch.setattr(torch, "compile", lambda f, **how: compile_(f, backend=backend, **how))
+    return graphs

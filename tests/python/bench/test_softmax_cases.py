@@ -2,8 +2,6 @@
 
 import dataclasses
 import pickle
-import subprocess
-import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -134,19 +132,13 @@ def test_a_run_on_the_cpu(run_bench, offer, tmp_path):
     assert settings.items() <= jax.config.values.items()
 
 
-def test_only_the_forward_pass_is_handed_to_the_compiler(run_bench, offer, tmp_path, monkeypatch):
-    torch = pytest.importorskip(TORCH)
-    compile_, graphs = torch.compile, []
-
-    def backend(graph, _inputs, options):
-        graphs.append(graph)
-        return graph
-
-    monkeypatch.setattr(torch, "compile", lambda f, **how: compile_(f, backend=backend, **how))
+def test_only_the_forward_pass_is_handed_to_the_compiler(
+    run_bench, offer, tmp_path, compiled_graphs
+):
     offer(SMALL_CASES[2], family="softmax", compiled=True)
     assert run_bench("--device", "cpu", "--peers", COMPILE) == 0
     assert libraries_timed(tmp_path, "cpu") == [{WARPFUSE, COMPILE}]
-    assert len(graphs) == 1
+    assert len(compiled_graphs) == 1
 
 
 def test_a_broken_peer_is_mentioned(run_bench, offer, monkeypatch, capsys):
@@ -161,14 +153,8 @@ def test_a_broken_peer_is_mentioned(run_bench, offer, monkeypatch, capsys):
     assert "no such library" in capsys.readouterr().err
 
 
-def test_a_quick_run_needs_only_numpy(tmp_path):
-    program = f"""
-import sys
-sys.modules.update(dict.fromkeys(["cupy", "jax", "matplotlib", "ml_dtypes", "torch"]))
-from warpfuse import cli
-sys.exit(cli.main(["bench", "softmax", "--quick", "--output", {str(tmp_path)!r}]))
-"""
-    subprocess.run([sys.executable, "-c", program], check=True, capture_output=True)
+def test_a_quick_run_needs_only_numpy(run_quickly_without_frameworks, tmp_path):
+    run_quickly_without_frameworks("softmax")
     assert libraries_timed(tmp_path, "cpu") == [{WARPFUSE, NUMPY}] * 2
 
 

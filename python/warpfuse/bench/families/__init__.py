@@ -1,4 +1,4 @@
-"""The benchmark's cases. Each module here is one family, and defines `FAMILY`."""
+"""The benchmark's cases. Each module or package here is one family, and defines `FAMILY`."""
 
 import importlib
 import pkgutil
