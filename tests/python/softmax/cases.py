@@ -9,7 +9,7 @@ import warpfuse as wf
 from softmax import bounds, oracle
 from support import data
 from support.dtypes import F32, F64
-from support.layouts import PACKED, Placed
+from support.layouts import PACKED, Placed, poison_free_memory
 from support.tolerances import assert_matches
 
 # Reading a larger input back, to see that it was not written, would take most of a test's time.
@@ -146,33 +146,11 @@ class Backward(Case):
 
     def check(self, backend, layouts=PACKED):
         inputs = self.place(backend, layouts)
-        self._poison_free_memory(backend)
+        pairs = zip(self.expected, self.result_dtypes, strict=True)
+        poison_free_memory(backend, [exact.size * dtype.itemsize for exact, dtype in pairs])
         results = self.verify(backend, self.call(inputs))
         self._assert_unchanged(inputs)
         return results
-
-    def _poison_free_memory(self, backend):
-        """There is no `out` to poison, but allocators hand back the blocks that were freed last."""
-        sizes = [
-            exact.size * dtype.itemsize
-            for exact, dtype in zip(self.expected, self.result_dtypes, strict=True)
-        ]
-        blocks = [backend.full((size,), 0xFF, np.dtype(np.uint8)) for size in sizes]
-        del blocks
-
-
-def random_mask(rng, shape, dtype=np.bool_):
-    """Keeps about three in four. What keeps has few bits set, and a float's 0 may be -0."""
-    dtype = np.dtype(dtype)
-    if dtype == np.bool_:
-        zeros, others = [False], [True]
-    elif np.issubdtype(dtype, np.integer):
-        highest_bit = np.iinfo(dtype).min or 1 << (8 * dtype.itemsize - 1)
-        zeros, others = [0], [1, 2, highest_bit]
-    else:
-        zeros, others = [0.0, -0.0], [1, -2, 2**-20, np.nan]
-    table = np.array(zeros * len(others) + others * 3 * len(zeros), dtype)
-    return np.asarray(table[rng.integers(len(table), size=shape, dtype=np.uint8)])
 
 
 def scores_with_heavy_ends(rng, shape, dtype, axis=-1, scale=1.0):
@@ -191,7 +169,7 @@ def typical_case(rng, shape, dtype, mask=None, biases=(), bias_dtype=None, **opt
     """A forward call on random operands. `mask` and `biases` give their shapes."""
     return Forward(
         scores_with_heavy_ends(rng, shape, dtype, options.get("axis", -1), options.get("scale", 1)),
-        None if mask is None else random_mask(rng, mask),
+        None if mask is None else data.random_mask(rng, mask),
         [data.noise(rng, bias, bias_dtype or dtype) for bias in biases],
         **options,
     )
@@ -208,7 +186,7 @@ def exact_backward(rng, shape, dtype, mask=None, bias_shapes=(), **options):
     return Backward(
         data.small_integers(rng, shape, dtype),
         data.powers_of_two(rng, shape, dtype),
-        None if mask is None else random_mask(rng, mask),
+        None if mask is None else data.random_mask(rng, mask),
         bias_shapes,
         [F32] * len(bias_shapes),
         exact=True,

@@ -5,12 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from softmax.cases import Forward, random_mask
+from softmax.cases import Forward
 from support import data
-from support.dtypes import F32, REALS
+from support.dtypes import F32, MASK_DTYPES, REALS
 from support.strategies import arrays, layouts, rarely, rngs, shapes
-
-MASK_DTYPES = [*map(np.dtype, ["bool", "uint8", "int8", "int16", "int32", "int64"]), *REALS]
 
 each_dtype = pytest.mark.parametrize("dtype", REALS, ids=str)
 
@@ -37,7 +35,7 @@ def forward_cases(draw, dtype, expanded=True):
     mask_dtypes = st.sampled_from([np.bool_, dtype]) | st.sampled_from(MASK_DTYPES)
     mask = None
     if not draw(rarely):
-        mask = draw(arrays(random_mask, draw(broadcast_shapes(shape)), draw(mask_dtypes)))
+        mask = draw(arrays(data.random_mask, draw(broadcast_shapes(shape)), draw(mask_dtypes)))
     biases = [
         draw(arrays(data.noise, draw(broadcast_shapes(shape)), draw(st.sampled_from([dtype, F32]))))
         for _ in range(draw(st.sampled_from([1, 0, 2])))
@@ -89,5 +87,5 @@ def test_every_dtype_of_mask(backend, rng, dtype, length):
     shape = (16, 3, length)
     for mask_dtype in MASK_DTYPES:
         for mask_shape in (shape, (length,)):
-            mask = random_mask(rng, mask_shape, mask_dtype)
+            mask = data.random_mask(rng, mask_shape, mask_dtype)
             Forward(data.noise(rng, shape, dtype), mask).check_both_ways(backend, rng)

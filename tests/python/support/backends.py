@@ -11,7 +11,7 @@ import functools
 import numpy as np
 import pytest
 
-from support.dtypes import BF16
+from support.dtypes import BF16, F8
 from support.layouts import Placed
 from support.requirements import gpu_is_missing, import_for_gpu
 
@@ -31,6 +31,10 @@ class Backend:
     def dtype(self, dtype):
         """The framework's own name for a NumPy dtype."""
         return dtype
+
+    def holds(self, dtype):
+        """Whether the framework has arrays of this dtype."""
+        return True
 
     def expressible(self, layout):
         return dataclasses.replace(layout, conjugated=False, negated=False)
@@ -109,6 +113,8 @@ class TorchBackend(Backend):
         host = array.resolve_conj().resolve_neg().to("cpu", copy=True)
         if host.dtype == self.torch.bfloat16:
             return host.view(self.torch.int16).numpy().view(BF16)
+        if host.dtype == self.torch.float8_e4m3fn:
+            return host.view(self.torch.uint8).numpy().view(F8)
         return host.numpy()
 
 
@@ -146,6 +152,13 @@ class CuPyBackend(Backend):
 
     def owns(self, array):
         return type(array) is self.cupy.ndarray
+
+    def holds(self, dtype):
+        try:
+            self.cupy.ndarray((1,), dtype)
+        except (TypeError, ValueError):
+            return False
+        return True
 
     def upload(self, image):
         buffer = self.cupy.empty(image.shape, np.uint8)
@@ -215,3 +228,4 @@ on_gpu = only_on("torch-cuda", "cupy")
 on_torch = only_on("torch-cpu", "torch-cuda")
 # For slow tests of kernels, which on the CPU are the same whichever framework calls them.
 once_on_cpu = only_on("numpy", "torch-cuda", "cupy")
+once_on_each_device = only_on("numpy", "torch-cuda")

@@ -56,3 +56,17 @@ def random_bits(rng, shape, dtype):
     """Any bit pattern: NaNs with payloads, denormals and both zeros among them."""
     raw = rng.integers(2 if dtype == np.bool_ else 256, size=(*shape, dtype.itemsize), dtype="u1")
     return raw.view(dtype).reshape(shape)
+
+
+def random_mask(rng, shape, dtype=np.bool_):
+    """Keeps about three in four. What keeps has few bits set, and a float's 0 may be -0."""
+    dtype = np.dtype(dtype)
+    if dtype == np.bool_:
+        zeros, others = [False], [True]
+    elif np.issubdtype(dtype, np.integer):
+        highest_bit = np.iinfo(dtype).min or 1 << (8 * dtype.itemsize - 1)
+        zeros, others = [0], [1, 2, highest_bit]
+    else:
+        zeros, others = [0.0, -0.0], [1, -2, 2**-20, np.nan]
+    table = np.array(zeros * len(others) + others * 3 * len(zeros), dtype)
+    return np.asarray(table[rng.integers(len(table), size=shape, dtype=np.uint8)])

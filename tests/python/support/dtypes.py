@@ -5,6 +5,7 @@ import numpy as np
 
 F16, BF16, F32, F64 = map(np.dtype, [np.float16, ml_dtypes.bfloat16, np.float32, np.float64])
 C64, C128, I32, I64 = map(np.dtype, [np.complex64, np.complex128, np.int32, np.int64])
+F8, I8 = map(np.dtype, [ml_dtypes.float8_e4m3fn, np.int8])  # only KV caches hold these
 
 HALVES = (F16, BF16)
 REALS = (F32, F64, *HALVES)
@@ -12,6 +13,7 @@ COMPLEXES = (C64, C128)
 INEXACT = (*REALS, *COMPLEXES)
 INTEGERS = (I32, I64)
 DTYPES = (*INEXACT, *INTEGERS)
+MASK_DTYPES = (*map(np.dtype, ["bool", "uint8", "int8", "int16"]), *INTEGERS, *REALS)
 
 
 def kind(dtype):

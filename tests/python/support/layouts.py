@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from support.dtypes import COMPLEXES, INEXACT
+from support.dtypes import COMPLEXES, F8, INEXACT
 from support.tolerances import assert_same_bits
 
 # Also the alignment of a layout without an offset.
@@ -54,6 +54,12 @@ LAZY = Layout(conjugated=True, negated=True)
 def poison_byte(dtype):
     """Repeated, it makes a NaN or a very large integer."""
     return 0xFF if dtype in INEXACT else 0x7F
+
+
+def poison_free_memory(backend, sizes):
+    """For results that have no `out` to poison: allocators hand back the blocks freed last."""
+    blocks = [backend.full((size,), 0xFF, np.dtype(np.uint8)) for size in sizes]
+    del blocks
 
 
 def aligned_bytes(count):
@@ -115,6 +121,6 @@ class Placed:
         """Turn values into what memory holds for them, or back."""
         if self._layout.conjugated and values.dtype in COMPLEXES:
             values = np.conj(values)
-        if self._layout.negated and values.dtype in INEXACT:
+        if self._layout.negated and values.dtype in (*INEXACT, F8):
             values = np.negative(values)
         return values

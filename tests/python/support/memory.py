@@ -11,7 +11,9 @@ def scratch_bytes(backend, operator, *arguments, **options):
     try:
         cuda.reset_peak_memory_stats()
         results = operator(*arguments, **options)
-        scratch = cuda.max_memory_allocated() - cuda.memory_allocated()
+        # What is allocated for a request depends on the free blocks that earlier tests left.
+        requested = cuda.memory_stats_as_nested_dict()["requested_bytes"]["all"]
+        scratch = requested["peak"] - requested["current"]
     finally:
         gc.enable()
     del results
