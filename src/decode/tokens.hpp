@@ -29,7 +29,10 @@ struct Pair {
 
 WARPFUSE_SHARED std::int64_t position_of(const Rotation& rotation, int row, int slot) {
   const Array<1>& offsets = rotation.row_offsets;
-  return slot + (offsets.given() ? read_integer(offsets, offsets.offset(row)) : rotation.offset);
+  const std::int64_t offset =
+      offsets.given() ? read_integer(offsets, offsets.offset(row)) : rotation.offset;
+  // Far outside any table, yet the sum cannot overflow.
+  return slot + std::clamp(offset, -(std::int64_t{1} << 62), std::int64_t{1} << 62);
 }
 
 /// The row of the rotary tables. A position outside them takes the nearest.
