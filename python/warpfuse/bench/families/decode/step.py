@@ -92,12 +92,8 @@ class Step:
 
     def in_float64(self, torch: Any, *operands: Any) -> Any:
         """Appends to copies of the caches, so that a peer has to do so itself."""
-        given = Arrays(*operands)
-        arrays = Arrays(
-            *(each.double() for each in given[:3]),
-            *given[3:5],
-            *(each.double() for each in given[5:]),
-        )
+        given, widened = Arrays(*operands), ("x", "bias", "angles", "k_cache", "v_cache")
+        arrays = given._replace(**{name: getattr(given, name).double() for name in widened})
         q = self.append(torch, *arrays)
         out = self.attention.in_float64(torch, q, arrays.k_cache, arrays.v_cache, arrays.lengths)
         return out.flatten(1)
