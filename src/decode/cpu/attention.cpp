@@ -3,9 +3,9 @@
 
 #include "core/dispatch.hpp"
 #include "core/scratch.hpp"
-#include "cpu/block.hpp"
 #include "cpu/parallel.hpp"
 #include "decode/cpu/new_tokens.hpp"
+#include "decode/cpu/reals.hpp"
 #include "decode/cpu/sweep.hpp"
 
 namespace warpfuse::cpu {
@@ -26,8 +26,6 @@ class Partials {
     float* sums = scratch_.as<float>();
     return {reinterpret_cast<State*>(sums + count_ * dim_) + index, sums + index * dim_};
   }
-
-  [[nodiscard]] std::int64_t bytes() const { return count_ * dim_ * sizeof(float); }
 
  private:
   int queries_;
@@ -51,8 +49,7 @@ void finish(const Attention& problem, const Bundle& bundle, int query, const Par
   const Array<4>& out = results.out;
   const std::int64_t offset = out.offset(token.row, token.token, token.head);
   if (!results.shift.given() && out.dtype != DType::i8) {
-    return std::get<Conversions<float>>(conversions())
-        .write(whole.sums, dim, out, offset, out.strides[3]);
+    return write_reals(whole.sums, dim, out, offset);
   }
   for (int i = 0; i < dim; ++i) {
     write_out(problem, offset + i * out.strides[3], token.head, i, bundle.span.skipped,
@@ -125,8 +122,8 @@ void solve(const Context& context, const decode::Attention& problem) {
   const Partials partials(context, schedule, problem.sizes.dim);
   if (problem.appends()) append(problem);
   parallel_workers<Worker>(schedule.tasks(), problem, schedule, partials);
-  if (schedule.partials() > 0)
-    parallel_workers<Merger>(schedule.tasks(), problem, schedule, partials);
+  if (schedule.partials() == 0) return;
+  parallel_workers<Merger>(schedule.tasks(), problem, schedule, partials);
 }
 
 }  // namespace warpfuse::cpu

@@ -1,5 +1,5 @@
-// Both products keep up to eight sums in registers, and widen each piece of the cache once for up
-// to four queries.
+// Both products keep their sums in registers, and widen each piece of the cache once for a block of
+// up to four queries.
 #include "decode/cpu/kernels.hpp"
 
 #include <cmath>
@@ -22,25 +22,31 @@ namespace {
 
 static_assert(kLanes <= kMostLanes && kTileKeys % kLanes == 0);
 
-/// Asks for what is upcoming in about `shares` equal shares.
+constexpr int kBlockQueries = 4;
+/// Half of the vector registers.
+constexpr int kSumsInRegisters = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 8 : 16;
+/// Between requests for memory. Longer bursts of them would stall the arithmetic.
+constexpr int kKeysInShare = 4;
+
+/// Asks for what is upcoming in `shares` even shares.
 class Prefetcher {
  public:
-  Prefetcher(const Upcoming& upcoming, int shares)
-      : upcoming_(upcoming), share_((upcoming.runs.count + shares - 1) / shares) {}
+  Prefetcher(const Upcoming& upcoming, int shares) : upcoming_(upcoming), shares_(shares) {}
 
-  HWY_INLINE void fetch_share() {
-    for (const int end = std::min(next_ + share_, upcoming_.runs.count); next_ < end; ++next_) {
-      const std::byte* run = upcoming_.runs.base + upcoming_.runs.offsets[next_];
+  HWY_INLINE void fetch(int shares = 1) {
+    for (credit_ += shares * upcoming_.runs.count; credit_ >= shares_; credit_ -= shares_) {
+      const std::byte* run = upcoming_.runs.base + *upcoming_.runs.offsets++;
+      // Into L2: asking for L1 gave 60% of the bandwidth on Zen 4.
       for (int byte = 0; byte < upcoming_.run_bytes; byte += kCacheLine) {
-        __builtin_prefetch(run + byte);
+        __builtin_prefetch(run + byte, /*rw=*/0, /*locality=*/2);
       }
     }
   }
 
  private:
   Upcoming upcoming_;
-  int share_;
-  int next_ = 0;
+  int shares_;
+  int credit_ = 0;
 };
 
 using Quad = hn::Full128<float>;
@@ -63,71 +69,83 @@ HWY_INLINE hn::Vec<Quad> totals(const Vec* v) {
       kTag, hn::InterleaveLower(kTag, even, odd) + hn::InterleaveUpper(kTag, even, odd));
 }
 
+/// How many keys a block of queries scores at once.
+constexpr int keys_at_once(int queries) { return 4 * queries <= kSumsInRegisters ? 4 : 2; }
+
+template <class Stored, int Count>
+HWY_INLINE void score_keys(const Queries queries, const Rows keys, int first) {
+  constexpr int kKeys = keys_at_once(Count);
+  const Stored* rows[kKeys];
+  WARPFUSE_UNROLLED
+  for (int k = 0; k < kKeys; ++k) {
+    rows[k] = reinterpret_cast<const Stored*>(keys.base + keys.offsets[first + k]);
+  }
+  Vec dots[round_up(Count * kKeys, 4)];
+  WARPFUSE_UNROLLED
+  for (Vec& dot : dots) dot = Floats::zero();
+  std::int64_t channel = 0;
+  do {
+    Vec key[kKeys][2];
+    WARPFUSE_UNROLLED
+    for (int k = 0; k < kKeys; ++k) widen(rows[k] + channel, key[k][0], key[k][1]);
+    WARPFUSE_UNROLLED
+    for (int i = 0; i < 2 * Count; ++i) {
+      const int q = i % Count;
+      const int side = i / Count;
+      const Vec query =
+          in_register(Floats::load(queries.channels + q * queries.pitch + channel + side * kLanes));
+      WARPFUSE_UNROLLED
+      for (int k = 0; k < kKeys; ++k) {
+        dots[q * kKeys + k] = hn::MulAdd(query, key[k][side], dots[q * kKeys + k]);
+      }
+    }
+    channel += kStep;
+  } while (channel < queries.pitch);
+  WARPFUSE_UNROLLED
+  for (int q = 0; q < Count; q += 4 / kKeys) {
+    const auto four = totals(&dots[q * kKeys]);
+    float* scores = queries.scores + q * kTileKeys + first;
+    if constexpr (kKeys == 4) {
+      hn::StoreU(four, Quad(), scores);
+    } else {
+      const hn::Half<Quad> two;
+      hn::StoreU(hn::LowerHalf(two, four), two, scores);
+      if (q + 1 < Count) hn::StoreU(hn::UpperHalf(two, four), two, scores + kTileKeys);
+    }
+  }
+}
+
 template <class Stored, int Count>
 HWY_INLINE void score_block(const Queries queries, const Rows keys, Prefetcher& prefetcher) {
-  constexpr int kKeys = Count == 4 ? 2 : 4;
-  for (int first = 0; first < keys.count; first += kKeys) {
-    prefetcher.fetch_share();
-    const Stored* rows[kKeys];
-    WARPFUSE_UNROLLED
-    for (int k = 0; k < kKeys; ++k) {
-      rows[k] = reinterpret_cast<const Stored*>(keys.base + keys.offsets[first + k]);
-    }
-    Vec dots[Count * kKeys];
-    WARPFUSE_UNROLLED
-    for (Vec& dot : dots) dot = Floats::zero();
-    for (std::int64_t channel = 0; channel < queries.pitch; channel += kStep) {
-      WARPFUSE_UNROLLED
-      for (int pair = 0; pair < kKeys; pair += 2) {
-        Vec key[2][2];
-        widen(rows[pair] + channel, key[0][0], key[0][1]);
-        widen(rows[pair + 1] + channel, key[1][0], key[1][1]);
-        WARPFUSE_UNROLLED
-        for (int i = 0; i < 2 * Count; ++i) {
-          const int q = i % Count;
-          const int side = i / Count;
-          const Vec query =
-              Floats::load(queries.channels + q * queries.pitch + channel + side * kLanes);
-          Vec* dot = &dots[q * kKeys + pair];
-          dot[0] = hn::MulAdd(query, key[0][side], dot[0]);
-          dot[1] = hn::MulAdd(query, key[1][side], dot[1]);
-        }
-      }
-    }
-    WARPFUSE_UNROLLED
-    for (int q = 0; q < Count; q += 4 / kKeys) {
-      const auto four = totals(&dots[q * kKeys]);
-      float* scores = queries.scores + q * kTileKeys + first;
-      if constexpr (kKeys == 4) {
-        hn::StoreU(four, Quad(), scores);
-      } else {
-        const hn::Half<Quad> two;
-        hn::StoreU(hn::LowerHalf(two, four), two, scores);
-        hn::StoreU(hn::UpperHalf(two, four), two, scores + kTileKeys);
-      }
-    }
+  for (int first = 0; first < keys.count; first += keys_at_once(Count)) {
+    if (first % kKeysInShare == 0) prefetcher.fetch();
+    score_keys<Stored, Count>(queries, keys, first);
   }
 }
 
 template <class Stored>
 void score(const Queries& queries, const Rows& keys, const Upcoming& upcoming) {
-  Prefetcher prefetcher(upcoming, std::max(queries.count / 2, 1) * kTileKeys / 4);
-  int q = 0;
-  for (; q + 4 <= queries.count; q += 4)
-    score_block<Stored, 4>(queries.slice(q, 4), keys, prefetcher);
-  if ((queries.count & 2) != 0) score_block<Stored, 2>(queries.slice(q, 2), keys, prefetcher);
-  if ((queries.count & 1) != 0)
-    score_block<Stored, 1>(queries.slice(queries.count - 1, 1), keys, prefetcher);
+  Prefetcher prefetcher(
+      upcoming, ceil_div(queries.count, kBlockQueries) * ceil_div(keys.count, kKeysInShare));
+  for (int q = 0; q < queries.count; q += kBlockQueries) {
+    const Queries block = queries.slice(q, std::min(queries.count - q, kBlockQueries));
+    if (block.count == 1) score_block<Stored, 1>(block, keys, prefetcher);
+    if (block.count == 2) score_block<Stored, 2>(block, keys, prefetcher);
+    if (block.count == 3) score_block<Stored, 3>(block, keys, prefetcher);
+    if (block.count == 4) score_block<Stored, 4>(block, keys, prefetcher);
+  }
 }
 
 /// The tile is summed apart and then added, which keeps the chains of roundings short.
 template <class Stored, int Count, int Steps>
-HWY_INLINE void accumulate_channels(const Queries queries, const Rows values, int channel) {
+HWY_INLINE void accumulate_steps(const Queries queries, const Rows values, int channel,
+                                 Prefetcher& prefetcher) {
   Vec sums[Count][2 * Steps];
   WARPFUSE_UNROLLED
   for (int i = 0; i < Count * 2 * Steps; ++i) sums[i % Count][i / Count] = Floats::zero();
   const std::byte* base = values.base + channel * sizeof(Stored);
   for (std::int64_t key = 0; key < values.count; ++key) {
+    if (key % kKeysInShare == 0) prefetcher.fetch(Steps);
     const auto* row = reinterpret_cast<const Stored*>(base + values.offsets[key]);
     WARPFUSE_UNROLLED
     for (int step = 0; step < Steps; ++step) {
@@ -149,32 +167,32 @@ HWY_INLINE void accumulate_channels(const Queries queries, const Rows values, in
   }
 }
 
-template <class Stored, int Count>
-HWY_INLINE void accumulate_block(const Queries queries, const Rows values, Prefetcher& prefetcher) {
-  constexpr int kSteps = 4 / Count;
-  int channel = 0;
-  for (; channel + kSteps * kStep <= queries.pitch; channel += kSteps * kStep) {
-    prefetcher.fetch_share();
-    accumulate_channels<Stored, Count, kSteps>(queries, values, channel);
+/// How many steps of channels a block of queries accumulates at once.
+constexpr int steps_at_once(int queries) { return std::min(kSumsInRegisters / (2 * queries), 4); }
+
+/// From `channel` on, in ever narrower passes.
+template <class Stored, int Count, int Steps = steps_at_once(Count)>
+HWY_INLINE void accumulate_block(const Queries queries, const Rows values, Prefetcher& prefetcher,
+                                 int channel = 0) {
+  for (; channel + Steps * kStep <= queries.pitch; channel += Steps * kStep) {
+    accumulate_steps<Stored, Count, Steps>(queries, values, channel, prefetcher);
   }
-  if constexpr (kSteps > 1) {
-    for (; channel < queries.pitch; channel += kStep) {
-      prefetcher.fetch_share();
-      accumulate_channels<Stored, Count, 1>(queries, values, channel);
-    }
+  if constexpr (Steps > 1) {
+    accumulate_block<Stored, Count, Steps / 2>(queries, values, prefetcher, channel);
   }
 }
 
 template <class Stored>
 void accumulate(const Queries& queries, const Rows& values, const Upcoming& upcoming) {
-  Prefetcher prefetcher(upcoming, std::max(queries.count * queries.pitch / (4 * kStep), 1));
-  int q = 0;
-  for (; q + 4 <= queries.count; q += 4)
-    accumulate_block<Stored, 4>(queries.slice(q, 4), values, prefetcher);
-  if ((queries.count & 2) != 0)
-    accumulate_block<Stored, 2>(queries.slice(q, 2), values, prefetcher);
-  if ((queries.count & 1) != 0)
-    accumulate_block<Stored, 1>(queries.slice(queries.count - 1, 1), values, prefetcher);
+  Prefetcher prefetcher(upcoming, ceil_div(queries.count, kBlockQueries) * (queries.pitch / kStep) *
+                                      ceil_div(values.count, kKeysInShare));
+  for (int q = 0; q < queries.count; q += kBlockQueries) {
+    const Queries block = queries.slice(q, std::min(queries.count - q, kBlockQueries));
+    if (block.count == 1) accumulate_block<Stored, 1>(block, values, prefetcher);
+    if (block.count == 2) accumulate_block<Stored, 2>(block, values, prefetcher);
+    if (block.count == 3) accumulate_block<Stored, 3>(block, values, prefetcher);
+    if (block.count == 4) accumulate_block<Stored, 4>(block, values, prefetcher);
+  }
 }
 
 /// Near 0, where 1 - e^-2x would cancel, it takes Taylor's series.

@@ -1,6 +1,7 @@
 // merge_attention on the CPU.
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "core/dispatch.hpp"
 #include "core/softmax_state.hpp"
@@ -20,26 +21,34 @@ void merge_row(const Merge& problem, const Offsets& row) {
   const auto lse_of = [&](std::int64_t part) -> double {
     return decode::read_real(problem.lses, row[Merge::kLses] + part * parts.strides[Merge::kLses]);
   };
-  auto all = SoftmaxState<double>::of_nothing();
-  for (std::int64_t part = 0; part < parts.size; ++part) all = all.merged({lse_of(part), 1});
-  store_element(problem.lse, row[Merge::kLse], static_cast<float>(all.peak + std::log(all.sum)));
+  double peak = kLowest<float>;
+  for (std::int64_t part = 0; part < parts.size; ++part) peak = std::max(peak, lse_of(part));
 
   Block<float> outs(problem.outs, channels.strides[Merge::kOuts]);
   Block<float> out(problem.out, channels.strides[Merge::kOut]);
   std::array<double, kBlockLength<double>> sums;
-  for (std::int64_t first = 0; first < channels.size; first += std::ssize(sums)) {
+  double total = 0;
+  // A row without channels still has an lse.
+  for (std::int64_t first = 0; first == 0 || first < channels.size; first += std::ssize(sums)) {
     const std::int64_t count = std::min<std::int64_t>(channels.size - first, std::ssize(sums));
     const Offsets start = advanced(row, channels.strides, first);
     std::fill_n(sums.begin(), count, 0);
+    total = 0;
     for (std::int64_t part = 0; part < parts.size; ++part) {
-      if (lse_of(part) == kMinusInfinity<double>) continue;
-      const double weight = all.normaliser(lse_of(part));
+      const double lse = lse_of(part);
+      if (lse == kMinusInfinity<double>) continue;
+      const double weight = std::exp(lse - peak);
+      total += weight;
       const float* values =
           outs.read(start[Merge::kOuts] + part * parts.strides[Merge::kOuts], count);
       for (std::int64_t i = 0; i < count; ++i) sums[i] += weight * values[i];
     }
-    out.write(start[Merge::kOut], count, [&](float* to) { std::copy_n(sums.begin(), count, to); });
+    const double factor = total == 0 ? 0 : 1 / total;
+    out.write(start[Merge::kOut], count, [&](float* to) {
+      for (std::int64_t i = 0; i < count; ++i) to[i] = static_cast<float>(sums[i] * factor);
+    });
   }
+  store_element(problem.lse, row[Merge::kLse], static_cast<float>(peak + std::log(total)));
 }
 
 }  // namespace

@@ -1,43 +1,77 @@
 #include "decode/cpu/new_tokens.hpp"
 
+#include <algorithm>
 #include <array>
 
-#include "cpu/block.hpp"
 #include "cpu/parallel.hpp"
+#include "decode/cpu/reals.hpp"
 #include "decode/keys.hpp"
 
 namespace warpfuse::cpu::attention {
 namespace {
 
-template <class Value>
-void prepare_by_pairs(const Attention& problem, const Projection& source, const Token& token,
-                      bool rotates, float* channels) {
-  constexpr int kPairs = 8;
-  const int dim = problem.sizes.dim;
-  for (int first = 0; 2 * first < dim; first += kPairs) {
-    Pair pairs[kPairs];
-    prepare_pairs<Value>(problem, source, token, rotates, first, 1, pairs);
-    for (const Pair& pair : pairs) {
-      for (const int side : {0, 1}) {
-        if (pair.channel[side] < dim) channels[pair.channel[side]] = pair.value[side];
-      }
+using Channels = std::array<float, kMaxDecodeHeadSize>;
+
+void round_to(DType dtype, float* channels, int count) {
+  if (dtype == DType::f32) return;
+  std::array<std::uint16_t, kMaxDecodeHeadSize> bits;
+  const Array<1> narrow{{bits.data(), dtype}, {1}};
+  write_reals(channels, count, narrow, 0);
+  read_reals(narrow, 0, count, channels);
+}
+
+void dequantise(const Projection& source, const Token& token, int dim, float* channels) {
+  const Array<4>& values = source.values;
+  const auto* integers =
+      values.as<std::int32_t>() + values.offset(token.row, token.token, token.head);
+  read_reals(source.dequantise, source.dequantise.offset(token.head), dim, channels);
+  for (int i = 0; i < dim; ++i) {
+    channels[i] *= values.apply_signs(static_cast<float>(integers[i * values.strides[3]]));
+  }
+}
+
+void add_bias(const Array<2>& bias, int head, int dim, float* channels) {
+  Channels terms;
+  read_reals(bias, bias.offset(head), dim, terms.data());
+  for (int i = 0; i < dim; ++i) channels[i] += terms[i];
+}
+
+void rotate(const Rotation& rotation, const Token& token, float* channels) {
+  const std::int64_t row = angles_row(rotation, token);
+  const int columns = rotation.by_row ? rotation.channels : rotation.channels / 2;
+  Channels cos;
+  Channels sin;
+  read_reals(rotation.cos, rotation.cos.offset(row), columns, cos.data());
+  read_reals(rotation.sin, rotation.sin.offset(row), columns, sin.data());
+  const int partner = rotation.partner;
+  for (int run = 0; run < rotation.channels; run += 2 * partner) {
+    float* lowers = channels + run;
+    float* uppers = lowers + partner;
+    const int lower_column = rotation.by_row ? run : run / 2;
+    const int upper_column = rotation.by_row ? run + partner : run / 2;
+    for (std::int64_t i = 0; i < partner; ++i) {
+      const float lower = lowers[i];
+      const float upper = uppers[i];
+      lowers[i] = lower * cos[lower_column + i] - upper * sin[lower_column + i];
+      uppers[i] = upper * cos[upper_column + i] + lower * sin[upper_column + i];
     }
   }
 }
 
-void store_head(const Cache& cache, const Place& place, int kv_head, const float* channels,
+void store_head(const Cache& cache, const Place& place, int kv_head, const Channels& channels,
                 int dim) {
   const float scale = scale_of(cache, kv_head);
   visit_cached(cache.values.dtype, [&]<class Stored>(Tag<Stored>) {
+    // Apart from the scattered stores, so that it vectorises.
+    std::array<Stored, kMaxDecodeHeadSize> elements;
+    for (int i = 0; i < dim; ++i) elements[i] = encoded<Stored>(channels[i], scale);
     Stored* head = cache.values.as<Stored>() + cache.values.offset(place.row, kv_head, place.slot);
-    for (int i = 0; i < dim; ++i) {
-      head[channel_offset<Stored>(cache, i)] = encoded<Stored>(channels[i], scale);
-    }
+    for (int i = 0; i < dim; ++i) head[channel_offset<Stored>(cache, i)] = elements[i];
   });
 }
 
 void append_head(const Attention& problem, int kv_head, bool keys) {
-  std::array<float, kMaxDecodeHeadSize> channels;
+  Channels channels;
   for (int row = 0; row < problem.sizes.batch; ++row) {
     const Span span = span_of(problem, row);
     for (int token = 0; !span.skipped && token < problem.sizes.tokens; ++token) {
@@ -45,7 +79,7 @@ void append_head(const Attention& problem, int kv_head, bool keys) {
       prepare_head(problem, keys ? problem.k : problem.v, {row, token, kv_head, slot}, keys,
                    channels.data());
       store_head(keys ? problem.k_cache : problem.v_cache,
-                 place_to_append(problem.placement, row, slot), kv_head, channels.data(),
+                 place_to_append(problem.placement, row, slot), kv_head, channels,
                  problem.sizes.dim);
     }
   }
@@ -55,24 +89,27 @@ void append_head(const Attention& problem, int kv_head, bool keys) {
 
 void prepare_head(const Attention& problem, const Projection& source, const Token& token,
                   bool rotates, float* channels) {
-  if (!source.dequantise.given() && !source.bias.given() &&
-      !(rotates && problem.rotation.channels > 0)) {
-    const Array<4>& values = source.values;
-    std::get<Conversions<float>>(conversions())
-        .read(values, values.offset(token.row, token.token, token.head), values.strides[3],
-              problem.sizes.dim, channels);
-  } else if (problem.dtype == DType::f32) {
-    prepare_by_pairs<float>(problem, source, token, rotates, channels);
-  } else if (problem.dtype == DType::f16) {
-    prepare_by_pairs<Half>(problem, source, token, rotates, channels);
+  const int dim = problem.sizes.dim;
+  if (source.dequantise.given()) {
+    dequantise(source, token, dim, channels);
+    round_to(problem.dtype, channels, dim);
   } else {
-    prepare_by_pairs<BFloat16>(problem, source, token, rotates, channels);
+    read_reals(source.values, source.values.offset(token.row, token.token, token.head), dim,
+               channels);
+  }
+  if (source.bias.given()) {
+    add_bias(source.bias, token.head, dim, channels);
+    round_to(problem.dtype, channels, dim);
+  }
+  if (rotates && problem.rotation.channels > 0) {
+    rotate(problem.rotation, token, channels);
+    round_to(problem.dtype, channels, problem.rotation.channels);
   }
 }
 
 void append(const Attention& problem) {
   // Only rows can collide, so a task takes all the rows of its heads, in order.
-  constexpr std::int64_t kChannelsInTask = 2048;
+  constexpr std::int64_t kChannelsInTask = 4096;
   const Sizes& sizes = problem.sizes;
   const std::int64_t heads = 2 * std::int64_t{sizes.kv_heads};
   const std::int64_t in_task =

@@ -4,8 +4,8 @@
 #include <bit>
 #include <numeric>
 
-#include "cpu/block.hpp"
 #include "decode/cpu/new_tokens.hpp"
+#include "decode/cpu/reals.hpp"
 
 namespace warpfuse::cpu::attention {
 namespace {
@@ -13,25 +13,37 @@ namespace {
 /// Keys are summed by tile, then by stretch, then by part, so that no f32 sum has many terms.
 constexpr int kStretchKeys = 2048;
 
+/// The keys before `count` that `keeps`. A multiplication gathers eight flags into bits.
+template <class Keeps>
+KeySet keys_where(int count, const Keeps& keeps) {
+  static_assert(std::endian::native == std::endian::little);
+  std::array<std::uint8_t, kTileKeys> flags{};
+  for (std::int64_t key = 0; key < count; ++key) flags[key] = keeps(key);
+  KeySet kept = 0;
+  int first = 0;
+  for (const auto eight : std::bit_cast<std::array<std::uint64_t, kTileKeys / 8>>(flags)) {
+    kept |= (eight * 0x0102040810204080U >> 56U) << first;
+    first += 8;
+  }
+  return kept;
+}
+
 KeySet kept_by_mask(const Array<4>& mask, std::int64_t offset, int count) {
   KeySet kept = 0;
-  for (int key = 0; key < count; ++key) {
-    kept |= KeySet{mask_keeps(mask, offset + key * mask.strides[3])} << key;
-  }
+  visit_unsigned(itemsize(mask.dtype), [&]<class Bits>(Tag<Bits>) {
+    const Bits* row = mask.as<Bits>() + offset;
+    const auto significant = static_cast<Bits>(significant_bits(mask.dtype));
+    kept = keys_where(
+        count, [&](std::int64_t key) { return (row[key * mask.strides[3]] & significant) != 0; });
+  });
   return kept;
 }
 
 /// Gives the keys whose bias is not -inf.
 KeySet read_bias(const Array<4>& bias, std::int64_t offset, int count, float* to) {
-  if (bias.dtype == DType::f64) {
-    for (int key = 0; key < count; ++key) to[key] = read_real(bias, offset + key * bias.strides[3]);
-  } else {
-    std::get<Conversions<float>>(conversions()).read(bias, offset, bias.strides[3], count, to);
-  }
+  read_reals(bias, offset, count, to);
   std::fill(to + count, to + kTileKeys, 0.0F);
-  KeySet kept = 0;
-  for (int key = 0; key < count; ++key) kept |= KeySet{to[key] != kMinusInfinity<float>} << key;
-  return kept;
+  return keys_where(count, [&](std::int64_t key) { return to[key] != kMinusInfinity<float>; });
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "cpu/transpose.hpp"
 #include "decode/keys.hpp"
 
 namespace warpfuse::cpu::attention {
@@ -31,6 +32,13 @@ void copy_column(const Rows from, std::int64_t offset, std::byte* to, std::int64
   }
 }
 
+/// Whether each row starts `bytes` after the one before.
+bool evenly_spaced(const Rows& rows, std::int64_t bytes) {
+  const std::int64_t* end = rows.offsets + rows.count;
+  return std::adjacent_find(rows.offsets, end, [=](auto a, auto b) { return b - a != bytes; }) ==
+         end;
+}
+
 }  // namespace
 
 void Tile::locate(const Attention& problem, int row, int cached, int begin, int end) {
@@ -55,8 +63,28 @@ CacheReader::CacheReader(const Cache& cache, int dim, int pitch)
       width_(itemsize(cache.values.dtype)),
       dim_(dim),
       pitch_(pitch),
-      dense_packs_(cache.values.strides[3] == 1),
-      dense_(dense_packs_ && cache.pack_stride * width_ == kPackBytes) {}
+      dense_(cache.values.strides[3] == 1 && cache.pack_stride * width_ == kPackBytes) {}
+
+template <class Bits>
+void CacheReader::gather(const Rows& rows, std::byte* to) const {
+  constexpr int kWidth = sizeof(Bits);
+  constexpr int kPack = kPackBytes / kWidth;
+  const std::int64_t stride = cache_.values.strides[3];
+  if (cache_.pack_stride == kPack * stride && std::min(rows.count, dim_) >= kTransposeSide<Bits> &&
+      evenly_spaced(rows, kWidth)) {
+    return transpose(reinterpret_cast<const Bits*>(rows.base + rows.offsets[0]), stride,
+                     reinterpret_cast<Bits*>(to), pitch_, dim_, rows.count);
+  }
+  int channel = 0;
+  for (; stride == 1 && channel + kPack <= dim_; channel += kPack) {
+    copy_column<kPackBytes>(rows, channel_offset<Bits>(cache_, channel) * kWidth,
+                            to + channel * kWidth, pitch_ * kWidth);
+  }
+  for (; channel < dim_; ++channel) {
+    copy_column<kWidth>(rows, channel_offset<Bits>(cache_, channel) * kWidth, to + channel * kWidth,
+                        pitch_ * kWidth);
+  }
+}
 
 Rows CacheReader::read(int kv_head, const TileOffsets& offsets, int count, Stage& stage) const {
   const Rows rows{head(kv_head), offsets.data(), count};
@@ -65,19 +93,13 @@ Rows CacheReader::read(int kv_head, const TileOffsets& offsets, int count, Stage
   const int row_bytes = pitch_ * width_;
   for (int i = 0; i < kTileKeys; ++i) stage.offsets[i] = i < count ? i * row_bytes : 0;
   if (dim_ < pitch_) std::memset(staged, 0, count * row_bytes);
-  visit_unsigned(width_, [&]<class Bits>(Tag<Bits>) {
-    constexpr int kWidth = sizeof(Bits);
-    constexpr int kPack = kPackBytes / kWidth;
-    int channel = 0;
-    for (; dense_packs_ && channel + kPack <= dim_; channel += kPack) {
-      copy_column<kPackBytes>(rows, channel_offset<Bits>(cache_, channel) * kWidth,
-                              staged + channel * kWidth, row_bytes);
+  if (dense_) {
+    for (int i = 0; i < count; ++i) {
+      std::memcpy(staged + i * row_bytes, rows.base + offsets[i], dim_ * width_);
     }
-    for (; channel < dim_; ++channel) {
-      copy_column<kWidth>(rows, channel_offset<Bits>(cache_, channel) * kWidth,
-                          staged + channel * kWidth, row_bytes);
-    }
-  });
+  } else {
+    visit_unsigned(width_, [&]<class Bits>(Tag<Bits>) { gather<Bits>(rows, staged); });
+  }
   return {staged, stage.offsets.data(), count};
 }
 

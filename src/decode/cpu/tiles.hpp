@@ -41,11 +41,14 @@ class CacheReader {
     return cache_.values.as<std::byte>() + kv_head * cache_.values.strides[1] * width_;
   }
 
+  /// Makes dense rows of channels that are not side by side.
+  template <class Bits>
+  void gather(const Rows& rows, std::byte* to) const;
+
   const Cache& cache_;
   int width_;
   int dim_;
   int pitch_;
-  bool dense_packs_;
   bool dense_;
   std::array<std::int64_t, kMaxDecodeHeadSize * sizeof(float) / 16> pack_offsets_;
 };

@@ -25,6 +25,15 @@ inline constexpr auto kTag = Floats::kTag;
 inline constexpr int kLanes = Floats::kLanes;
 inline constexpr int kStep = 2 * kLanes;
 
+/// GCC would otherwise load a vector again for each use, and loads would bound the products.
+template <class V>
+HWY_INLINE V in_register(V v) {
+#if HWY_ARCH_X86
+  asm("" : "+v"(v.raw));
+#endif
+  return v;
+}
+
 /// Whether `widen` gives the even channels and the odd ones, and not the lower and the upper.
 template <class Stored>
 inline constexpr bool kSplitsByParity = std::is_same_v<Stored, BFloat16>;
@@ -35,13 +44,14 @@ inline constexpr float kUnit = std::is_same_v<Stored, Float8> ? 256 : 1;
 
 template <class Stored>
 HWY_INLINE void widen(const Stored* from, Vec& first, Vec& second) {
-  first = load_widened(kTag, from);
-  second = load_widened(kTag, from + kLanes);
+  first = in_register(load_widened(kTag, from));
+  second = in_register(load_widened(kTag, from + kLanes));
 }
 
 HWY_INLINE void widen(const BFloat16* from, Vec& even, Vec& odd) {
   const hn::ScalableTag<std::uint32_t> words;
-  const auto pairs = hn::BitCast(words, hn::LoadU(hn::ScalableTag<std::uint16_t>(), &from->bits));
+  const auto pairs =
+      in_register(hn::BitCast(words, hn::LoadU(hn::ScalableTag<std::uint16_t>(), &from->bits)));
   even = hn::BitCast(kTag, hn::ShiftLeft<16>(pairs));
   odd = hn::BitCast(kTag, hn::And(pairs, hn::Set(words, 0xffff0000)));
 }
