@@ -15,6 +15,7 @@
 #endif
 
 #include "core/element.hpp"
+#include "core/float8.hpp"
 #include "warpfuse/warpfuse.hpp"
 
 namespace warpfuse::testing {
@@ -75,6 +76,9 @@ class Array {
     if (view_.dtype == DType::boolean) {
       std::transform(values.begin(), values.end(), static_cast<bool*>(buffer_.host()) + offset_,
                      [](auto value) { return value != 0.0; });
+    } else if (itemsize(view_.dtype) == 1) {
+      std::transform(values.begin(), values.end(), bytes(),
+                     [&](auto value) { return to_byte(value.real()); });
     }
     visit_stored(view_.dtype, [&]<class Stored>(Tag<Stored>) {
       Stored* elements = static_cast<Stored*>(buffer_.host()) + offset_;
@@ -92,6 +96,10 @@ class Array {
   Values get() {
     buffer_.download();
     Values values(view_.size());
+    if (itemsize(view_.dtype) == 1) {
+      std::transform(bytes(), bytes() + view_.size(), values.begin(),
+                     [&](std::uint8_t byte) { return from_byte(byte); });
+    }
     visit_stored(view_.dtype, [&]<class Stored>(Tag<Stored>) {
       const Stored* elements = static_cast<const Stored*>(buffer_.host()) + offset_;
       for (auto& value : values) {
@@ -103,10 +111,29 @@ class Array {
   }
 
  private:
+  std::uint8_t* bytes() { return static_cast<std::uint8_t*>(buffer_.host()) + offset_; }
+
+  [[nodiscard]] std::uint8_t to_byte(double value) const {
+    if (view_.dtype == DType::f8e4m3) return to_float8(static_cast<float>(value)).bits;
+    return static_cast<std::uint8_t>(static_cast<int>(value));
+  }
+
+  [[nodiscard]] double from_byte(std::uint8_t byte) const {
+    if (view_.dtype == DType::f8e4m3) return to_float(Float8{byte});
+    return static_cast<std::int8_t>(byte);
+  }
+
   std::int64_t offset_;
   Buffer buffer_;
   View view_;
 };
+
+inline double rounding_of(DType dtype) {
+  return dtype == DType::bf16  ? 0x1p-8
+         : dtype == DType::f16 ? 0x1p-11
+         : dtype == DType::f32 ? 0x1p-24
+                               : 0x1p-53;
+}
 
 /// Runs each test on the CPU and, if there is one, on the GPU.
 class OnEachDevice : public ::testing::TestWithParam<Device> {
@@ -117,6 +144,14 @@ class OnEachDevice : public ::testing::TestWithParam<Device> {
     if (reason.empty()) return;
     ASSERT_EQ(std::getenv("WARPFUSE_REQUIRE_GPU"), nullptr) << reason;
     GTEST_SKIP() << reason;
+  }
+
+  /// Calls `run` with a context that has only the scratch described.
+  template <class Run>
+  void with_scratch(const Description& description, const Run& run) {
+    const Buffer scratch(description.scratch_bytes, GetParam());
+    Workspace workspace(scratch.data(), scratch.size());
+    run(Context{.device = GetParam(), .allocator = &workspace});
   }
 };
 

@@ -52,13 +52,6 @@ struct Known {
   Values values;
 };
 
-double rounding_of(DType dtype) {
-  return dtype == DType::bf16  ? 0x1p-8
-         : dtype == DType::f16 ? 0x1p-11
-         : dtype == DType::f32 ? 0x1p-24
-                               : 0x1p-53;
-}
-
 class SoftmaxRoutes : public OnEachDevice {
  protected:
   void check(const Case& given, std::initializer_list<DType> dtypes = {DType::f16, DType::bf16,
@@ -112,13 +105,6 @@ class SoftmaxRoutes : public OnEachDevice {
       }
       f(kept);
     }
-  }
-
-  template <class Run>
-  void with_scratch(const Description& description, const Run& run) {
-    const Buffer scratch(description.scratch_bytes, GetParam());
-    Workspace workspace(scratch.data(), scratch.size());
-    run(Context{.device = GetParam(), .allocator = &workspace});
   }
 
   /// Each expected value is a real part, with the size of the terms behind it as the imaginary one.
