@@ -87,9 +87,10 @@ def test_every_argument(backend, dtype, key_layout, source):
         ([33000, 100], (2, 1), 32, {"smooth": True, "out_scale": 0.5}),
         ([2000, -1, 0], (40, 1), 16, {"slots": 33000, "smooth": True, "int32": True}),
         ([700] * 4, (2, 2), 192, {"beam_width": 2, "with_bias": True}),
+        ([700] * 2, (2, 1), 16, {"beam_width": 2, "slots": 33000}),
         (np.arange(-1, 299) % 67, (2, 1), 16, {"beam_width": 3, "out_scale": 1.0}),
     ],
-    ids=["chunks", "long", "group", "beams", "batch"],
+    ids=["chunks", "long", "group", "beams", "split-beams", "batch"],
 )
 def test_large_steps(backend, rng, dtype, lengths, heads, dim, options):
     paddle_case(rng, lengths, heads, dim, dtype, **options).check(backend)

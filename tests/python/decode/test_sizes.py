@@ -20,10 +20,11 @@ from decode.cases import (
     size_one,
     typical_case,
 )
+from decode.paddle_cases import paddle_case
 from support import data
 from support.backends import once_on_each_device
 from support.dtypes import BF16, F8, F16, F32, I8, I64
-from support.layouts import OFFSET, PADDED, Layout
+from support.layouts import OFFSET, PADDED, STEPPED, Layout
 
 pytestmark = once_on_each_device
 
@@ -117,6 +118,30 @@ def test_many_rows(backend, rng, dtypes, batch):
         lengths[rng.integers(batch, size=3)] = [100, 129, 700 if "page_size" in options else 64]
         if batch < 1000 or kv_heads == 1:
             typical_case(rng, lengths, (kv_heads, kv_heads), 16, *dtypes, **options).check(backend)
+
+
+def crowded_lengths(rng, longest):
+    """With four KV heads, 70 rows are more than a GPU runs at once. One row is split even so."""
+    lengths = rng.integers(-3, 40, 70)
+    lengths[33] = longest
+    return lengths
+
+
+@each_kernel
+@pytest.mark.parametrize(("dim", "group"), [(128, 9), (256, 2), (24, 17)])
+def test_blocks_that_take_several_rows(backend, rng, dtypes, dim, group):
+    options = {"append": True, "pairs": 8, "page_size": 16, "capacity": 2**13}
+    lengths = crowded_lengths(rng, 500)
+    case = typical_case(rng, lengths, (4 * group, 4), dim, *dtypes, **options)
+    case.check(backend, dict.fromkeys(["q", "out"], STEPPED) if dim == 24 else {})
+
+
+@pytest.mark.parametrize("beams", [False, True])
+def test_many_rows_of_a_large_cache(backend, rng, beams):
+    lengths = crowded_lengths(rng, 2100)
+    typical_case(rng, lengths, (8, 4), 8, append=True, beams=beams).check(backend)
+    options = {"smooth": True, "beam_width": 2 if beams else None}
+    paddle_case(rng, lengths, (8, 4), 8, BF16, **options).check(backend)
 
 
 @each_schedule
