@@ -26,6 +26,8 @@ Cache plain_cache(const View& view);
 struct IndexNames {
   std::string_view lengths;
   std::string_view table;
+  /// What sets the problem's capacity.
+  std::string_view row = "a row";
 };
 
 /// Throws IndexError for a length, a table's entry or a rotary position that the call would use and

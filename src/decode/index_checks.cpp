@@ -27,12 +27,13 @@ std::vector<std::int64_t> move_to_host(const Context& context, Array<Rank>& arra
   return copy;
 }
 
-void check_length(const Checks& checks, const Attention& problem, std::string_view name, int row) {
+void check_length(const Checks& checks, const Attention& problem, IndexNames names, int row) {
   const std::int64_t length = length_of(problem, row);
   if (length < 0 || length <= length_limit(problem)) return;
-  checks.fail<IndexError>(name, " holds ", length, " for row ", row, "; expected at most ",
-                          length_limit(problem), ", since a row has ", problem.capacity, " slots",
-                          problem.appends() ? message(" and gains ", problem.sizes.tokens) : "");
+  checks.fail<IndexError>(
+      names.lengths, " holds ", length, " for row ", row, "; expected at most ",
+      length_limit(problem), ", since ", names.row, " has ", problem.capacity, " slots",
+      problem.appends() ? message(" and the call appends ", problem.sizes.tokens) : "");
 }
 
 void check_table(const Checks& checks, const Attention& problem, std::string_view name, int row,
@@ -69,7 +70,7 @@ void check_positions(const Checks& checks, const Attention& problem, int row, co
 
 void check_on_host(const Checks& checks, const Attention& problem, IndexNames names) {
   for (int row = 0; row < problem.sizes.batch; ++row) {
-    check_length(checks, problem, names.lengths, row);
+    check_length(checks, problem, names, row);
     const Span span = span_of(problem, row);
     if (span.skipped) continue;
     check_table(checks, problem, names.table, row, span);

@@ -287,7 +287,8 @@ void masked_multihead_attention(const Context& context, const View& x, const Vie
                   .shift = reshaped<2>(shift, {sizes.heads, sizes.dim}),
                   .smooth = reshaped<2>(smooth, {sizes.heads, sizes.dim}),
                   .quantisation = quantisation_of(options)}};
-  check_indices(kChecks, context, problem, {lengths.name, beams.name});
+  check_indices(kChecks, context, problem,
+                {lengths.name, beams.name, capacity < cache_kv.shape[3] ? mask.name : "cache_kv"});
   dispatch(context, problem);
 }
 

@@ -89,9 +89,9 @@ def test_paddles_time_step_past_the_cache_or_the_mask(checked, rng):
     case = paddle_case(rng, [5, 9], dim=8, mask_heads=1)
     case.check(checked)
     short_mask = case.but(src_mask=case["src_mask"][..., :9])
-    assert_refused(checked, short_mask, IndexError, "sequence_lengths", "9", "row 1")
+    assert_refused(checked, short_mask, IndexError, "sequence_lengths", "row 1", "src_mask")
     case["sequence_lengths"][0] = 10
-    assert_refused(checked, case.but(src_mask=None), IndexError, "sequence_lengths", "10", "row 0")
+    assert_refused(checked, case, IndexError, "sequence_lengths", "10", "row 0", "cache_kv")
 
 
 @pytest.mark.parametrize("entry", [-1, 2])
