@@ -106,9 +106,10 @@ void Checks::broadcasts_to(Named argument, Named target) const {
 
 void Checks::mask(Named argument, Named target) const {
   geometry(argument);
-  if (kind_of(argument.view->dtype) == Kind::complex) {
+  // Kernels test a mask of bytes against 0, which would keep float8's -0.
+  if (kind_of(argument.view->dtype) == Kind::complex || argument.view->dtype == DType::f8e4m3) {
     fail<TypeError>(argument.name, " has dtype ", argument.view->dtype,
-                    "; expected bool, an integer or a real float");
+                    "; expected bool, an integer or a real float of 16 bits or more");
   }
   broadcasts_to(argument, target);
 }

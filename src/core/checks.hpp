@@ -48,7 +48,7 @@ class Checks {
   [[nodiscard]] DType arithmetic(Arguments inputs) const;
   [[nodiscard]] Shape broadcast(Arguments inputs) const;
   void broadcasts_to(Named argument, Named target) const;
-  /// Nonzero keeps, so any dtype but a complex one will do.
+  /// Nonzero keeps, so any dtype will do but float8 and the complex ones.
   void mask(Named argument, Named target) const;
   /// `dtype` is f32 or f64.
   void finite(std::string_view name, double value, DType dtype) const;
