@@ -21,6 +21,7 @@ class Operator:
     C++ side, it works on symbolic sizes. `results` names all that there can be. To the rules, an
     updated input is a result too. Without `batching`, `vmap` raises; without `gradient`,
     differentiation does. `checks_values` marks an operator that can find fault with its data.
+    One that updates and has no gradient lists in `stores` the inputs whose values it writes.
     """
 
     def __init__(
@@ -33,6 +34,7 @@ class Operator:
         results: tuple[str, ...] = ("out",),
         autocast: AutocastRule | None = None,
         checks_values: bool = False,
+        stores: tuple[str, ...] = (),
     ) -> None:
         self.name = name
         self.shapes = shapes
@@ -49,8 +51,8 @@ class Operator:
         self.option_names = tuple(name for name, _ in self.options)
         self.result_count = self.native.result_count
         self.more_results = self.native.more_results
-        self.returns_tuple = self.more_results or self.result_count > 1
         self.updated = tuple(i for i, (_, role) in enumerate(self.inputs) if role == "updated")
+        self.stored = tuple(map(self.input_names.index, stores))
         DECLARED[name] = self
 
     def run(self, inputs: Arrays, options: Options, out: Array = None) -> Any:

@@ -51,6 +51,7 @@ _APPEND = Operator(
     results=("out", "lse"),
     autocast=_follow_cache("k_cache", "q", "k", "v"),
     checks_values=True,
+    stores=("k", "v", "cos", "sin", "k_scale", "v_scale"),
 )
 _MERGE = Operator(
     "merge_attention",
@@ -64,6 +65,7 @@ PADDLE_STEP = Operator(
     lambda x, cache_kv, *_: [[x[0], x[1] - 2 * cache_kv[2] * cache_kv[4]]],
     autocast=_follow_cache("cache_kv", "x", "bias", "src_mask", "out_shift", "out_smooth"),
     checks_values=True,
+    stores=("x", "bias", "rotary_tensor", "qkv_out_scale"),
 )
 
 

@@ -5,12 +5,15 @@ from functools import cache
 from typing import Any
 
 import torch
+from torch._C._autograd import CreationMeta, _get_creation_meta
 from torch._C._functorch import unwrap_if_dead
+from torch._subclasses.fake_tensor import is_fake
 from torch.autograd import forward_ad
 
 from warpfuse.adapters import transforms
-from warpfuse.arrays import Array, Arrays, Options, Views
+from warpfuse.arrays import Array, Arrays, Options, Views, dtype_of
 from warpfuse.declaration import Operator
+from warpfuse.rules import Pullback
 
 Compute = Callable[[Operator, Arrays, Options], Any]
 
@@ -47,10 +50,13 @@ def recorded(op: Operator, compute: Compute, inputs: Arrays, options: Options) -
 def _forward(ctx: Any, call: tuple[Operator, Compute, Options], *inputs: Array) -> Any:
     op, compute, options = call
     result = compute(op, inputs, options)
-    results = result if op.returns_tuple else (result,)
     needed = ctx.needs_input_grad[1:]
-    ctx.pullback, saved = transforms.record(op, inputs, options, results, needed, VIEWS)
-    ctx.save_for_backward(*saved)
+    if op.gradient is None:
+        ctx.pullback = _refusal(op, inputs, needed)
+    else:
+        results = result if isinstance(result, tuple) else (result,)
+        ctx.pullback, saved = transforms.record(op, inputs, options, results, needed, VIEWS)
+        ctx.save_for_backward(*saved)
     ctx.set_materialize_grads(False)
     return result
 
@@ -62,15 +68,65 @@ def _backward(ctx: Any, *grads: Array) -> Arrays:
     return (None, *ctx.pullback(grads, *map(unwrap_if_dead, ctx.saved_tensors)))
 
 
-@cache
-def _apply_for(name: str) -> Callable[..., Any]:
-    """A class for each operator, so that a `grad_fn` says which it belongs to."""
+def _refusal(op: Operator, inputs: Arrays, needed: tuple[bool, ...]) -> Pullback:
+    """The pullback of an operator that has no gradient."""
+    wanted = [(x.shape, dtype_of(x)) if n else None for x, n in zip(inputs, needed, strict=True)]
+
+    def pullback(grads: Arrays) -> list[Array]:
+        grad = next(grad for grad in grads if grad is not None)
+        if not is_fake(grad):
+            transforms.refuse_gradient(op)
+        return [like and torch.ops.warpfuse.no_gradient(grad, *like, op.name) for like in wanted]
+
+    return pullback
+
+
+def refuse_to_update_leaves(op: Operator, inputs: Arrays) -> None:
+    for i in op.updated:
+        base = inputs[i] if inputs[i]._base is None else inputs[i]._base
+        if base.is_leaf and base.requires_grad:
+            raise RuntimeError(
+                f"{op.public_name}: {op.input_names[i]} is written in place, but is a leaf that "
+                "requires a gradient, or a view of one; use torch.no_grad() or detach()"
+            )
+
+
+def record_updates(op: Operator, inputs: Arrays) -> None:
+    """Joins what an operator with no gradient has written to the graph, so that backward raises."""
+    stored = [inputs[i] for i in op.stored if inputs[i] is not None]
+    for target in op.written(inputs, None):
+        if needs_gradient((target, *stored)) and _may_join_graph(target):
+            _record_update(target, op, *stored)
+
+
+def _may_join_graph(tensor: Array) -> bool:
+    """PyTorch lets no write reach the history of a view from `unbind`, or made without grad."""
+    if not tensor.is_floating_point() or tensor.is_inference():
+        return False
+    return not tensor._is_view() or _get_creation_meta(tensor) == CreationMeta.DEFAULT
+
+
+def _mark_updated(ctx: Any, target: Array, op: Operator, *stored: Array) -> Array:
+    ctx.mark_dirty(target)
+    ctx.pullback = _refusal(op, (target, None, *stored), ctx.needs_input_grad)
+    return target
+
+
+def _node(name: str, forward: Callable[..., Any], backward: Callable[..., Any]) -> Any:
     function = type(
-        f"Warpfuse{name.title().replace('_', '')}",
+        f"Warpfuse{name}",
         (torch.autograd.Function,),
-        {"forward": staticmethod(_forward), "backward": staticmethod(_backward)},
+        {"forward": staticmethod(forward), "backward": staticmethod(backward)},
     )
     # Function.apply would hand torch.func's transforms the class. They get the operator instead,
     # one level at a time, as they do PyTorch's own.
-    apply: Callable[..., Any] = vars(torch._C._FunctionBase)["apply"].__get__(None, function)
-    return apply
+    return vars(torch._C._FunctionBase)["apply"].__get__(None, function)
+
+
+_record_update = _node("Update", _mark_updated, lambda ctx, grad: tuple(ctx.pullback((grad,))))
+
+
+@cache
+def _apply_for(name: str) -> Any:
+    """A class for each operator, so that a `grad_fn` says which it belongs to."""
+    return _node(name.title().replace("_", ""), _forward, _backward)

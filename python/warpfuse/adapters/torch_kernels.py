@@ -10,18 +10,16 @@ import torch
 from torch._C import DispatchKey, DispatchKeySet
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd.forward_ad import _set_fwd_grad_enabled
-from torch.utils._pytree import tree_leaves, tree_map
 
-from warpfuse.adapters import torch_autograd, torch_eager, transforms
+from warpfuse.adapters import torch_autograd, torch_eager, torch_symbols, transforms
 from warpfuse.adapters.torch_autograd import VIEWS
-from warpfuse.arrays import Array, Arrays, Options, Shape, dtype_of
+from warpfuse.arrays import Array, Arrays, Options, Shape
 from warpfuse.declaration import Operator
 
 Overload = Any
 """A `torch.ops.warpfuse.<name>.default`."""
 
 _AUTOCAST_KEYS = DispatchKeySet(DispatchKey.AutocastCPU) | DispatchKeySet(DispatchKey.AutocastCUDA)
-_SYMBOLS = (torch.SymInt, torch.SymFloat)
 
 
 def _split(op: Operator, arguments: tuple[Any, ...]) -> tuple[Arrays, Options, Array]:
@@ -33,65 +31,43 @@ def _shapes_of(inputs: Arrays) -> list[Shape | None]:
     return [None if tensor is None else list(tensor.shape) for tensor in inputs]
 
 
-def _as_returned(op: Operator, results: Arrays) -> Any:
+def _as_returned(op: Operator, results: Arrays, new_values: Arrays = ()) -> Any:
     """A schema has a fixed number of results, so an empty tensor stands for one not asked for."""
-    if not op.returns_tuple:
-        return results[0]
-    return *results, *(results[0].new_empty(0) for _ in op.result_names[len(results) :])
+    left_out = op.result_names[len(results) :] if results else ()
+    returned = (*results, *(results[0].new_empty(0) for _ in left_out), *new_values)
+    return returned if len(returned) > 1 else returned[0] if returned else None
 
 
-def without_stand_ins(op: Operator, result: Any, inputs: Arrays, options: Options) -> Any:
-    if not op.more_results:
-        return result
-    return result[: len(op.shapes(*_shapes_of(inputs), *options))]
+def _listed(returned: Any) -> Arrays:
+    if returned is None:
+        return ()
+    return (returned,) if isinstance(returned, torch.Tensor) else tuple(returned)
+
+
+def results_of(op: Operator, returned: Any, inputs: Arrays, options: Options) -> Arrays:
+    """Without the stand-ins, or a twin's new values."""
+    count = len(op.shapes(*_shapes_of(inputs), *options)) if op.more_results else op.result_count
+    return _listed(returned)[:count]
 
 
 def run(op: Operator, *arguments: Any) -> Any:
     inputs, options, out = _split(op, arguments)
     result = torch_eager.call(op, inputs, options, out)
-    if out is not None or op.updated:
+    if out is not None or not op.result_count:
         return None
     return _as_returned(op, result) if op.more_results else result
-
-
-def _example_of(value: Any) -> Any:
-    """The value that a symbol had when tracing began, if any. Reading it would specialise on it."""
-    return value.node.hint if isinstance(value, _SYMBOLS) else value
-
-
-def _ones(shape: Shape | None) -> Shape | None:
-    return None if shape is None else [1] * len(shape)
-
-
-def _result_dtypes(
-    op: Operator, inputs: Arrays, shapes: list[Shape | None], options: Options
-) -> list[str]:
-    """Also checks the call, as if the inputs had these shapes."""
-    values = tree_leaves((shapes, options))
-    if all(value is None or _example_of(value) is not None for value in values):
-        shapes, options = tree_map(_example_of, (shapes, options))
-    else:
-        # Some size depends on data. 1 passes every check, and the real ones are checked later.
-        shapes = [_ones(shape) for shape in shapes]
-        options = tuple(
-            _ones(value) if kind == "shape" else 1 if isinstance(value, _SYMBOLS) else value
-            for value, (_, kind) in zip(options, op.options, strict=True)
-        )
-    described, _ = op.native.describe(
-        tuple(
-            None if shape is None else (dtype_of(tensor), shape)
-            for tensor, shape in zip(inputs, shapes, strict=True)
-        ),
-        options,
-    )
-    return [dtype for dtype, _ in described]
 
 
 def describe(op: Operator, *arguments: Any) -> Any:
     inputs, options, out = _split(op, arguments)
     shapes = _shapes_of(inputs)
-    dtypes = _result_dtypes(op, inputs, shapes, options)
-    if out is not None or op.updated:
+    dtypes = torch_symbols.result_dtypes(op, inputs, shapes, options)
+    if out is not None:
+        if len(dtypes) != 1:
+            raise TypeError(
+                f"{op.public_name}: out is given, but the call has {len(dtypes)} results; "
+                "expected one"
+            )
         return None
     results = tuple(
         inputs[0].new_empty(shape, dtype=getattr(torch, dtype))
@@ -100,12 +76,16 @@ def describe(op: Operator, *arguments: Any) -> Any:
     return _as_returned(op, results)
 
 
-def on_a_copy(op: Operator, kernel: Callable[..., Any], written: int, *arguments: Any) -> Array:
-    """Returns what `kernel` would have written to that argument."""
-    like = torch.clone if op.updated else torch.empty_like
-    copy = like(arguments[written], memory_format=torch.contiguous_format)
-    kernel(op, *arguments[:written], copy, *arguments[written + 1 :])
-    return copy
+def on_copies(op: Operator, kernel: Callable[..., Any], *arguments: Any) -> Any:
+    """Returns `kernel`'s results, and then what it would have written to its arguments."""
+    inputs, options, out = _split(op, arguments)
+    copies = [
+        x.clone(memory_format=torch.contiguous_format) if i in op.updated else x
+        for i, x in enumerate(inputs)
+    ]
+    fresh = None if out is None else torch.empty_like(out, memory_format=torch.contiguous_format)
+    returned = kernel(*copies, *options, *_listed(fresh))
+    return _as_returned(op, _listed(returned), tuple(op.written(copies, fresh)))
 
 
 def differentiate(op: Operator, overload: Overload, keys: DispatchKeySet, *arguments: Any) -> Any:
@@ -125,7 +105,7 @@ def differentiate(op: Operator, overload: Overload, keys: DispatchKeySet, *argum
 
 def differentiate_write(
     op: Operator, overload: Overload, twin: Overload, keys: DispatchKeySet, *arguments: Any
-) -> None:
+) -> Any:
     inputs, _, out = _split(op, arguments)
     torch_autograd.refuse_tangents(op, (*inputs, out))
     needs_gradient = torch_autograd.needs_gradient((*inputs, out))
@@ -134,10 +114,16 @@ def differentiate_write(
             f"{op.public_name}: out= has no gradient, but an argument requires one; "
             "leave it out, or use torch.no_grad() or detach()"
         )
+    if needs_gradient and op.gradient is None:
+        # Backward will only raise, so it needs no old values and nothing is copied.
+        torch_autograd.refuse_to_update_leaves(op, inputs)
+        returned = differentiate(op, overload, keys, *arguments)
+        with enable_single_level_autograd_function():
+            torch_autograd.record_updates(op, inputs)
+        return returned
     if needs_gradient or torch._C._are_functorch_transforms_active():
-        write_through_copy(op, twin, *arguments)
-    else:
-        _below_autograd(overload, keys, arguments)
+        return write_through_copies(op, twin, *arguments)
+    return _below_autograd(overload, keys, arguments)
 
 
 def _below_autograd(overload: Overload, keys: DispatchKeySet, arguments: tuple[Any, ...]) -> Any:
@@ -145,11 +131,14 @@ def _below_autograd(overload: Overload, keys: DispatchKeySet, arguments: tuple[A
         return overload.redispatch(keys & torch._C._after_autograd_keyset, *arguments)
 
 
-def write_through_copy(op: Operator, twin: Overload, *arguments: Any) -> None:
+def write_through_copies(op: Operator, twin: Overload, *arguments: Any) -> Any:
     """`copy_` knows all about writing to leaves, views and torch.func's wrappers."""
     inputs, _, out = _split(op, arguments)
-    (target,) = op.written(inputs, out)
-    target.copy_(twin(*arguments))
+    targets = op.written(inputs, out)
+    returned = _listed(twin(*arguments))
+    for i, target in enumerate(targets):
+        target.copy_(returned[i - len(targets)])
+    return _as_returned(op, returned[: -len(targets)])
 
 
 def batch(op: Operator, overload: Overload, _info: Any, axes: Any, *arguments: Any) -> Any:
@@ -161,15 +150,20 @@ def batch(op: Operator, overload: Overload, _info: Any, axes: Any, *arguments: A
         None if tensor is None else [n for i, n in enumerate(tensor.shape) if i != axis]
         for tensor, axis in zip(inputs, axes, strict=True)
     ]
-    _result_dtypes(op, inputs, examples, options)
+    torch_symbols.result_dtypes(op, inputs, examples, options)
 
     def run_once(inputs: Arrays, options: Options) -> Arrays:
-        result = without_stand_ins(op, overload(*inputs, *options), inputs, options)
-        return tuple(result) if op.returns_tuple else (result,)
+        returned = _listed(overload(*inputs, *options))
+        new_values = returned[len(returned) - len(op.updated) :]
+        return *results_of(op, returned, inputs, options), *new_values
 
-    results = transforms.run_batched(op, run_once, inputs, axes, options, VIEWS)
-    result_axes = tuple(0 if i < len(results) else None for i in range(len(op.result_names)))
-    return _as_returned(op, results), result_axes if op.returns_tuple else 0
+    outputs = transforms.run_batched(op, run_once, inputs, axes, options, VIEWS)
+    count = len(outputs) - len(op.updated)
+    returned = _as_returned(op, outputs[:count], outputs[count:])
+    if isinstance(returned, torch.Tensor):
+        return returned, 0
+    stand_ins = range(count, len(returned) - len(op.updated))
+    return returned, tuple(None if i in stand_ins else 0 for i in range(len(returned)))
 
 
 def cast(op: Operator, inputs: Arrays, options: Options, device: str) -> tuple[Arrays, Options]:

@@ -1,7 +1,8 @@
 """Registers every operator with PyTorch's dispatcher, as `torch.ops.warpfuse.<name>`.
 
-An operator with one result also gets `<name>_out`, which writes to its last tensor. Each one that
-writes has a twin, `<its name>_copy`, which leaves the tensor alone and returns its new value.
+An operator that can have one result also gets `<name>_out`, which writes to its last tensor. Each
+one that writes has a twin, `<its name>_copy`, which leaves the tensors alone and returns their new
+values after its results. `<its name>_in_bases` is for compilers: see torch_views.py.
 """
 
 import operator
@@ -10,8 +11,9 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch._subclasses.functional_tensor import FunctionalTensorMode
 
-from warpfuse.adapters import torch_autograd
+from warpfuse.adapters import torch_autograd, torch_views, transforms
 from warpfuse.adapters import torch_kernels as kernels
 from warpfuse.adapters.torch_kernels import Overload
 from warpfuse.arrays import Array, Arrays, Options
@@ -44,20 +46,21 @@ def call(op: Operator, inputs: Arrays, options: Options, out: Array) -> Any:
         if isinstance(value, torch.Tensor):
             _refuse_derivative(op, op.option_names[i], value)
     arguments = [*inputs, *(_to_schema(value, op.options[i][1]) for i, value in enumerate(options))]
-    if out is None and not op.updated:
-        return kernels.without_stand_ins(op, _overload(op.name)(*arguments), inputs, options)
-
     name = op.name if out is None else f"{op.name}_out"
     arguments += [] if out is None else [out]
-    (target,) = op.written(inputs, out)
+    written = op.written(inputs, out)
     # Inductor fails on a custom operator that both writes in place and touches complex tensors.
-    if torch.compiler.is_compiling() and any(
-        t is not None and t.is_complex() for t in (*inputs, out)
+    if (
+        written
+        and torch.compiler.is_compiling()
+        and any(t is not None and t.is_complex() for t in (*inputs, out))
     ):
-        target.copy_(_overload(f"{name}_copy")(*arguments))
+        returned = kernels.write_through_copies(op, _overload(f"{name}_copy"), *arguments)
     else:
-        _overload(name)(*arguments)
-    return target
+        returned = _overload(name)(*arguments)
+    if out is not None or not op.result_count:
+        return written[-1]
+    return kernels.results_of(op, returned, inputs, options) if op.more_results else returned
 
 
 def _refuse_derivative(op: Operator, name: str, option: Array) -> None:
@@ -80,12 +83,13 @@ def _to_schema(value: Any, option_type: str) -> Any:
 def _define(
     name: str,
     parameters: Parameters,
-    returned: str,
+    returns: int,
     run: Callable[..., Any],
     describe: Callable[..., Any],
 ) -> Overload:
     listed = ", ".join(f"{_SCHEMA_TYPES[kind].format(name=key)} {key}" for key, kind in parameters)
-    _LIBRARY.define(f"{name}({listed}) -> {returned}", tags=[torch.Tag.pt2_compliant_tag])
+    returned = ", ".join(["Tensor"] * returns)
+    _LIBRARY.define(f"{name}({listed}) -> ({returned})", tags=[torch.Tag.pt2_compliant_tag])
     for device in ("CPU", "CUDA"):
         _LIBRARY.impl(name, run, device)
     torch.library.register_fake(f"warpfuse::{name}", describe, lib=_LIBRARY)
@@ -98,17 +102,24 @@ def _add_transforms(op: Operator, overload: Overload) -> None:
     torch.library.register_vmap(overload, partial(kernels.batch, op, overload), lib=_LIBRARY)
 
 
-def _define_writer(op: Operator, name: str, parameters: Parameters) -> None:
-    both = kernels.run, kernels.describe
-    writer = _define(name, parameters, "()", *(partial(kernel, op) for kernel in both))
-    written = [kind for _, kind in parameters].index("updated")
+def _define_writer(op: Operator, name: str, parameters: Parameters, returns: int) -> Overload:
+    both = partial(kernels.run, op), partial(kernels.describe, op)
+    writer = _define(name, parameters, returns, *both)
+    written = [i for i, (_, kind) in enumerate(parameters) if kind == "updated"]
     read_only = [(key, "required" if kind == "updated" else kind) for key, kind in parameters]
-    on_a_copy = (partial(kernels.on_a_copy, op, kernel, written) for kernel in both)
-    twin = _define(f"{name}_copy", read_only, "Tensor", *on_a_copy)
+    on_copies = (partial(kernels.on_copies, op, kernel) for kernel in both)
+    twin = _define(f"{name}_copy", read_only, returns + len(written), *on_copies)
     _add_transforms(op, twin)
     differentiate = partial(kernels.differentiate_write, op, writer, twin)
     _LIBRARY.impl(name, differentiate, "Autograd", with_keyset=True)
-    _LIBRARY.impl(name, partial(kernels.write_through_copy, op, twin), "FuncTorchBatched")
+    _LIBRARY.impl(name, partial(kernels.write_through_copies, op, twin), "FuncTorchBatched")
+
+    places = [(f"{parameters[i][0]}_place", "shape") for i in written]
+    on_views = (partial(torch_views.on_views, kernel, written) for kernel in both)
+    in_bases = _define(f"{name}_in_bases", parameters + places, returns, *on_views)
+    functionalise = partial(torch_views.functionalise, op, written, in_bases, twin)
+    torch.library.register_torch_dispatch(writer, FunctionalTensorMode, functionalise, lib=_LIBRARY)
+    return writer
 
 
 def _register(op: Operator) -> None:
@@ -117,21 +128,29 @@ def _register(op: Operator) -> None:
     parameters += [
         (f"{key}_number" if key in op.input_names else key, kind) for key, kind in op.options
     ]
+    returns = len(op.result_names) if op.result_count else 0
     if op.updated:
-        _define_writer(op, op.name, parameters)
-        return
-    returned = f"({', '.join(['Tensor'] * len(op.result_names))})"
-    overload = _define(
-        op.name, parameters, returned, partial(kernels.run, op), partial(kernels.describe, op)
-    )
-    _add_transforms(op, overload)
+        overload = _define_writer(op, op.name, parameters, returns)
+    else:
+        overload = _define(
+            op.name, parameters, returns, partial(kernels.run, op), partial(kernels.describe, op)
+        )
+        _add_transforms(op, overload)
     if op.autocast:
         for device in ("cpu", "cuda"):
             cast = partial(kernels.autocast, op, overload, device)
             _LIBRARY.impl(op.name, cast, f"Autocast{device.upper()}")
-    if not op.returns_tuple:
-        _define_writer(op, f"{op.name}_out", [*parameters, ("out", "updated")])
+    if op.result_count == 1:
+        _define_writer(op, f"{op.name}_out", [*parameters, ("out", "updated")], 0)
 
 
+# A compiler traces backward together with forward, and the refusal must wait until backward runs.
+_define(
+    "no_gradient",
+    [("grad", "required"), ("shape", "shape"), ("dtype", "text"), ("name", "text")],
+    1,
+    lambda _grad, _shape, _dtype, name: transforms.refuse_gradient(DECLARED[name]),
+    lambda grad, shape, dtype, _name: grad.new_empty(shape, dtype=getattr(torch, dtype)),
+)
 for _op in DECLARED.values():
     _register(_op)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import compress
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 from warpfuse.arrays import Array, Arrays, Options, Shape, Views, dtype_of, is_complex
 from warpfuse.declaration import Operator
@@ -23,6 +23,13 @@ def _named_options(op: Operator, options: Options) -> dict[str, Any]:
     return dict(zip(op.option_names, options, strict=True))
 
 
+def refuse_gradient(op: Operator) -> NoReturn:
+    raise NotImplementedError(
+        f"{op.public_name}: this operator has no gradient. If it is itself part of a "
+        "gradient, then that second derivative is not available"
+    )
+
+
 @dataclass(slots=True, eq=False)
 class _Record:
     """The pullback of a `Gradient`: all that its rule needs of a call, but the saved arrays."""
@@ -39,10 +46,7 @@ class _Record:
         if not self.wanted:
             return [None] * len(self.op.inputs)
         if not isinstance(self.op.gradient, Gradient):
-            raise NotImplementedError(
-                f"{self.op.public_name}: this operator has no gradient. If it is itself part of a "
-                "gradient, then that second derivative is not available"
-            )
+            refuse_gradient(self.op)
         backward = Backward(
             grads,
             self.wanted,

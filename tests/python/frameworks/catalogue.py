@@ -10,9 +10,10 @@ import pytest
 
 import warpfuse as wf
 from softmax import oracle as softmax_oracle
-from support.dtypes import C128, COMPLEXES, F64, I32, INEXACT, limits, real_dtype, widen
+from support.dtypes import C128, COMPLEXES, F8, F32, F64, I32, INEXACT, limits, real_dtype, widen
 from vector import oracle as vector_oracle
 from vector.cases import as_tuple
+from warpfuse.compat import paddle
 
 
 def _softmax(x, bias=(), **options):
@@ -174,8 +175,70 @@ UNUSUAL = (
     ),
 )
 
+
+def normal(*shape, dtype=F32):
+    return lambda rng, _: rng.standard_normal(shape).astype(dtype)
+
+
+def _fixed(values, dtype=I32):
+    return lambda _rng, _: np.array(values, dtype)
+
+
+def appending(q, k_cache, v_cache, lengths, k, v, **options):
+    """The results and then the caches, in every framework as in JAX."""
+    results = as_tuple(wf.decode_attention(q, k_cache, v_cache, lengths, k=k, v=v, **options))
+    return results if len(results) > 2 else (*results, k_cache, v_cache)
+
+
+def decode_draws(batch=3, slots=7, cache_dtype=F32):
+    """The operands of `appending`, for 4 heads of 16 channels over 2 KV heads."""
+    cache, token = normal(batch, 2, slots, 16, dtype=cache_dtype), normal(batch, 2, 16)
+    return normal(batch, 4, 16), cache, cache, _fixed(range(1, batch + 1)), token, token
+
+
+_PAGES = normal(6, 2, 4, 16, dtype=F8)
+
+# The operators that have no gradient. Their kernels meet an oracle in tests/python/decode.
+INFERENCE = (
+    _example(
+        "decode_attention",
+        lambda lib, q, k, v, lengths, kept, sinks: lib.decode_attention(
+            q, k, v, lengths, mask=kept, sinks=sinks, window=2, softcap=3.0
+        ),
+        *(*decode_draws()[:4], mask(3, 1, 7), normal(4)),
+    ),
+    _example(
+        "decode_attention-append",
+        lambda _, *x: appending(*x[:6], rotary=x[6:], position_offset=2, return_lse=True),
+        *(*decode_draws(), normal(9, 4), normal(9, 4)),
+    ),
+    _example(
+        "decode_attention-float8-pages",
+        lambda _, *x: appending(*x[:6], page_table=x[6], k_scale=x[7], v_scale=0.5),
+        *(normal(2, 3, 4, 16), _PAGES, _PAGES, _fixed([3, 0]), normal(2, 3, 2, 16)),
+        *(normal(2, 3, 2, 16), _fixed([[4, 1], [2, 5]]), _fixed([0.25, 2], F32)),
+    ),
+    _plain("merge_attention", normal(3, 2, 4, 16), normal(3, 2, 4)),
+    _example(
+        "masked_multihead_attention",
+        lambda _, x, cache, bias, lengths: paddle.masked_multihead_attention(
+            x, cache, bias, sequence_lengths=lengths
+        ),
+        *(normal(3, 8 * 16), normal(2, 3, 2, 7, 16), normal(8, 16), _fixed([[2], [0], [6]])),
+    ),
+)
+
+inference_examples = pytest.mark.parametrize("example", INFERENCE, ids=str)
 typical_examples = pytest.mark.parametrize("example", TYPICAL, ids=str)
 all_examples = pytest.mark.parametrize("example", TYPICAL + UNUSUAL, ids=str)
+
+
+def assert_as_in_numpy(read, found, function, operands):
+    """`found` is what `function` gives for NumPy's arrays, to the rounding of another device."""
+    for array, expected in zip(found, function(*(x.copy() for x in operands)), strict=True):
+        actual = read(array)
+        assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+        np.testing.assert_allclose(actual.astype(F64), expected.astype(F64), rtol=0, atol=1e-4)
 
 
 def assert_close(actual, expected, dtype=None):

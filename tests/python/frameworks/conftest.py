@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 from frameworks.drivers import DRIVERS, JaxDriver, load_driver
@@ -14,3 +16,24 @@ def driver(request):
     with driver.jax.default_device(driver.device):
         yield driver
     driver.jax.config.update("jax_enable_x64", False)
+
+
+@pytest.fixture
+def written(monkeypatch):
+    """The address of each array that a kernel is given to write to."""
+    from warpfuse.adapters import torch_eager
+
+    addresses, call = [], torch_eager.call
+
+    def recording(op, inputs, options, out=None):
+        addresses.extend(x.data_ptr() for x in op.written(inputs, out))
+        return call(op, inputs, options, out)
+
+    monkeypatch.setattr(torch_eager, "call", recording)
+    return addresses
+
+
+@pytest.fixture(autouse=True)
+def _fresh_compiler():
+    if "torch._dynamo" in sys.modules:
+        sys.modules["torch"].compiler.reset()

@@ -7,8 +7,10 @@ import pytest
 
 import warpfuse as wf
 from frameworks.catalogue import (
+    INFERENCE,
     ORACLE,
     all_examples,
+    assert_as_in_numpy,
     assert_close,
     differentiable,
     numbers,
@@ -118,3 +120,19 @@ def test_a_call_is_checked_as_one_example(driver):
         driver.vmap(lambda row: wf.softmax(row, bias=x))(x)
     with pytest.raises(TypeError, match="softmax: scale is a str; expected a real number"):
         driver.vmap(lambda row: wf.softmax(row, scale="1"))(x)
+
+
+@pytest.mark.parametrize("axes", [(0, 0), (2, None), (None, 1)])
+def test_merges_are_batched(driver, rng, axes):
+    (merge,) = (example for example in INFERENCE if example.name == "merge_attention")
+    calls, joined = batch_of(merge, rng, axes)
+    found = driver.staged(driver.vmap(merge.run, axes))(*map(driver.array, joined))
+    assert_as_in_numpy(driver.read, found, lambda: stacked(merge.run(*x) for x in calls), ())
+
+
+@pytest.mark.parametrize("example", [x for x in INFERENCE if x.name != "merge_attention"], ids=str)
+def test_a_decode_step_is_not_batched(driver, example, rng):
+    first, *others = example.operands(rng)
+    name, others = example.name.split("-")[0], [driver.array(x) for x in others]
+    with pytest.raises(NotImplementedError, match=f"{name}: this operator does not work under"):
+        driver.vmap(lambda x: example.run(x, *others))(driver.array(first[None]))

@@ -6,18 +6,20 @@ import numpy as np
 import pytest
 
 import warpfuse as wf
-from frameworks.catalogue import TYPICAL, assert_close, numbers, typical_examples
+from frameworks.catalogue import (
+    INFERENCE,
+    TYPICAL,
+    assert_close,
+    inference_examples,
+    numbers,
+    typical_examples,
+)
 from frameworks.drivers import leaves
 from support.backends import on_torch, only_on
 from support.dtypes import F32, F64, I64
 from warpfuse.declaration import DECLARED
 
 torch = pytest.importorskip("torch")
-
-
-@pytest.fixture(autouse=True)
-def _fresh_compiler():
-    torch.compiler.reset()
 
 
 def with_gradients(function, arrays):
@@ -98,9 +100,26 @@ def test_opcheck(backend, example, rng):
         assert set(torch.library.opcheck(overload, inputs).values()) == {"SUCCESS"}
 
 
+def forward_calls_of(example, backend, rng):
+    return dispatched_calls(lambda: example.run(*map(backend.array, example.operands(rng))))
+
+
+@on_torch
+@inference_examples
+def test_opcheck_of_operators_without_a_gradient(backend, example, rng):
+    ((overload, arguments),) = forward_calls_of(example, backend, rng).items()
+    # opcheck cannot compare float8 tensors.
+    inputs = tuple(
+        x.view(torch.int8) if getattr(x, "dtype", None) == torch.float8_e4m3fn else x
+        for x in (fresh(argument, False) for argument in arguments)
+    )
+    assert set(torch.library.opcheck(overload, inputs).values()) == {"SUCCESS"}
+
+
 @only_on("torch-cpu")
 def test_the_examples_reach_every_operator(backend, rng):
     reached = {op.name() for example in TYPICAL for op in calls_of(example, backend, rng)}
+    reached |= {op.name() for each in INFERENCE for op in forward_calls_of(each, backend, rng)}
     assert {name.removesuffix("_copy") for name in reached} == {f"warpfuse::{n}" for n in DECLARED}
 
 

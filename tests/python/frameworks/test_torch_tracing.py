@@ -16,11 +16,6 @@ torch = pytest.importorskip("torch")
 pytestmark = on_torch
 
 
-@pytest.fixture(autouse=True)
-def _fresh_compiler():
-    torch.compiler.reset()
-
-
 def as_function(case):
     return lambda *arrays: getattr(wf, case.name)(*arrays, **case.options)
 
