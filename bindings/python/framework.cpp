@@ -129,8 +129,8 @@ DType Framework::dtype_of(nb::handle array, const Argument& argument) const {
   const nb::handle number = PyDict_GetItem(dtype_numbers_.ptr(), dtype.ptr());
   if (number.is_valid()) return static_cast<DType>(nb::cast<int>(number));
 
-  // As in "torch.float32".
-  const DType found = to_dtype(nb::str(dtype).attr("rpartition")(".")[2], argument);
+  const DType found = to_dtype(
+      nb::str(dtype).attr("removeprefix")("torch.").attr("removeprefix")("paddle."), argument);
   dtype_numbers_[dtype] = static_cast<int>(found);
   return found;
 }

@@ -3,10 +3,13 @@
 Only `compat.paddle` takes them: Paddle's autograd would not see the gradients of other operators.
 """
 
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NoReturn
 
 import paddle
 
+from warpfuse.adapters import transforms
 from warpfuse.adapters.eager import EagerAdapter
 from warpfuse.arrays import Array, Arrays, Options
 from warpfuse.declaration import Operator
@@ -25,9 +28,26 @@ _ADAPTER = EagerAdapter(
 )
 
 
-def call(op: Operator, inputs: Arrays, options: Options, out: Array = None) -> Any:
-    result = _ADAPTER.call(op, inputs, options, out)
-    for tensor in op.written(inputs, out):
+class _WithoutGradient(paddle.autograd.PyLayer):  # type: ignore[misc]
+    """A call whose result raises on backward, which would otherwise stop there without a word."""
+
+    @staticmethod
+    def forward(ctx: Any, op: Operator, compute: Callable[[], Any], *_trained: Array) -> Any:
+        ctx.op = op
+        return compute()
+
+    @staticmethod
+    def backward(ctx: Any, *_grads: Array) -> NoReturn:
+        transforms.refuse_gradient(ctx.op)
+
+
+def call(op: Operator, inputs: Arrays, options: Options) -> Any:
+    compute = partial(_ADAPTER.call, op, inputs, options, None)
+    trained = paddle.is_grad_enabled() and [
+        x for x in inputs if isinstance(x, paddle.Tensor) and not x.stop_gradient
+    ]
+    result = _WithoutGradient.apply(op, compute, *trained) if trained else compute()
+    for tensor in op.written(inputs, None):
         # So that autograd notices if it had saved the old values.
         tensor._bump_inplace_version()
     return result
