@@ -23,6 +23,7 @@ struct DecodeCase {
   int dim = 64;
   int tokens = 1;
   bool appends = true;
+  bool rotates = true;
   int capacity = 0;  ///< by default what the longest row needs
   int page_size = 0;
   bool beams = false;

@@ -18,6 +18,8 @@ struct DTypes {
 
 constexpr std::initializer_list<DTypes> kKernels = {
     {f16, f16}, {bf16, bf16}, {f32, f32}, {f16, i8}, {f32, i8}, {bf16, f8e4m3}, {f32, f8e4m3}};
+constexpr std::initializer_list<DTypes> kOnTensorCores = {
+    {f16, f16}, {bf16, bf16}, {bf16, i8}, {f16, f8e4m3}};
 constexpr std::initializer_list<DTypes> kEachWidth = {{bf16, bf16}, {f32, f32}, {f16, f8e4m3}};
 
 /// A GPU splits rows by their lengths only if they could be long.
@@ -42,6 +44,7 @@ HostArray as_cached(const HostArray& cache, DType dtype) {
 
 /// Tokens at odd slots make a quarter turn, which is exact. This undoes it.
 HostArray before_rotation(const ReferenceStep& step, HostArray tokens) {
+  if (!step.rotates) return tokens;
   const int half = step.dim / 2;
   for (int i = 0; i < step.batch * step.tokens; ++i) {
     if (step.slot_of(i / step.tokens, i % step.tokens) % 2 == 0) continue;
@@ -113,7 +116,8 @@ class DecodeRoutes : public DecodeFamily {
   }
 
   DecodeOptions options_for(const ReferenceStep& step, DTypes dtypes) {
-    DecodeOptions options{.rotary = quarter_turns(step), .window = step.window};
+    DecodeOptions options{.window = step.window};
+    if (step.rotates) options.rotary = quarter_turns(step);
     if (step.appends) {
       options.k = place(dtypes.q, before_rotation(step, step.k), step.offset);
       options.v = place(dtypes.q, step.v, step.offset);
@@ -155,14 +159,24 @@ class DecodeRoutes : public DecodeFamily {
 
 TEST_P(DecodeRoutes, EveryKernel) {
   for (const int dim : {64, 128, 256}) {
-    for (const int group : {3, 16, 30})
+    for (const int group : {3, 16, 30}) {
       check({.lengths = {37}, .group = group, .dim = dim}, kKernels);
+      check({.lengths = {20}, .group = group, .dim = dim, .rotates = false, .adjusted = true},
+            kOnTensorCores);
+      check({.lengths = {90},
+             .group = group,
+             .dim = dim,
+             .rotates = false,
+             .capacity = kLargeCapacity,
+             .page_size = 16},
+            kOnTensorCores);
+    }
   }
 }
 
 TEST_P(DecodeRoutes, PaddedHeadSizes) {
   for (const int dim : {5, 16, 80, 130, 192})
-    check({.lengths = {20, 3}, .group = 2, .dim = dim, .appends = dim != 80});
+    check({.lengths = {20, 3}, .group = 2, .dim = dim, .appends = dim != 80, .rotates = dim != 16});
 }
 
 TEST_P(DecodeRoutes, SeveralTokensAndChunks) {
@@ -225,32 +239,33 @@ TEST_P(DecodeRoutes, EveryTermOfTheScore) {
 
 class PaddleRoutes : public DecodeFamily {
  protected:
-  /// A quantised call takes int32 and gives int8.
-  void check(const DecodeCase& given, DType dtype, bool quantised = false) {
+  /// With extras, the call has a mask, takes int32 and gives int8.
+  void check(const DecodeCase& given, DType dtype, bool with_extras = false) {
     ReferenceStep step(given, draw_);
-    SCOPED_TRACE(message(dtype, " cache ", step.k_cache.shape, quantised ? ", quantised" : ""));
+    SCOPED_TRACE(message(dtype, " cache ", step.k_cache.shape, with_extras ? " with extras" : ""));
     arrays_.clear();
-    step.bias = draw_.array({step.batch, 1, step.heads, step.capacity});
+    if (with_extras) step.bias = draw_.array({step.batch, 1, step.heads, step.capacity});
     HostArray x = packed_tokens(step);
     const HostArray bias = draw_.array({x.shape[1]});
     for (std::size_t i = 0; i < x.values.size(); ++i)
-      x.values[i] = (x.values[i] - bias.values[i % x.shape[1]]) * (quantised ? 4 : 1);
-    PaddleOptions options = options_for(step, dtype);
+      x.values[i] = (x.values[i] - bias.values[i % x.shape[1]]) * (with_extras ? 4 : 1);
+    PaddleOptions options = options_for(step);
     options.bias = place(dtype, bias);
-    if (quantised) quantise(options, step, dtype);
+    if (with_extras) add_extras(options, step, dtype);
 
-    const View packed = place(quantised ? i32 : dtype, x);
+    const View packed = place(with_extras ? i32 : dtype, x);
     Array& cache_kv = place(dtype, both_caches(step, dtype));
-    Array& out = result(quantised ? i8 : dtype, {step.batch, std::int64_t{step.heads} * step.dim});
+    Array& out =
+        result(with_extras ? i8 : dtype, {step.batch, std::int64_t{step.heads} * step.dim});
     with_scratch(describe::masked_multihead_attention(packed, cache_kv, options),
                  [&](const Context& context) {
                    masked_multihead_attention(context, packed, cache_kv, out, options);
                  });
 
     step.run();
-    const double factor = quantised ? kOutFactor : 1;
+    const double factor = with_extras ? kOutFactor : 1;
     expect(out, mapped(step.out, [&](double value) { return factor * value; }),
-           factor * error_in(dtype) + (quantised ? 0.5 : 0), "out");
+           factor * error_in(dtype) + (with_extras ? 0.5 : 0), "out");
     expect(cache_kv, both_caches(step, dtype), 0, "cache_kv");
   }
 
@@ -283,14 +298,11 @@ class PaddleRoutes : public DecodeFamily {
     return cache;
   }
 
-  PaddleOptions options_for(const ReferenceStep& step, DType dtype) {
+  PaddleOptions options_for(const ReferenceStep& step) {
     HostArray angles({2, step.batch, step.dim}, 0);
     for (int row = 0; row < step.batch; ++row)
       std::fill_n(&angles(step.slot_of(row, 0) & 1, row, 0), step.dim, 1);
-    HostArray mask = step.bias;
-    mask.shape = {step.batch, step.heads, 1, step.capacity};
-    PaddleOptions options{.src_mask = place(dtype, mask),
-                          .sequence_lengths = place_lengths(step),
+    PaddleOptions options{.sequence_lengths = place_lengths(step),
                           .rotary_tensor = place(f32, angles),
                           .rotary_emb_dims = 1,
                           .use_neox_rotary_style = true};
@@ -303,7 +315,10 @@ class PaddleRoutes : public DecodeFamily {
     return options;
   }
 
-  void quantise(PaddleOptions& options, const ReferenceStep& step, DType dtype) {
+  void add_extras(PaddleOptions& options, const ReferenceStep& step, DType dtype) {
+    HostArray mask = step.bias;
+    mask.shape = {step.batch, step.heads, 1, step.capacity};
+    options.src_mask = place(dtype, mask);
     options.qkv_out_scale = place(f32, HostArray(options.bias.value().shape, 0.25));
     options.compute_dtype = dtype;
     options.out_shift = place(dtype, HostArray({step.heads, step.dim}, 0));
@@ -325,7 +340,8 @@ TEST_P(PaddleRoutes, BeamsAndQuantisation) {
 }
 
 TEST_P(PaddleRoutes, ARowThatIsSplitByItsLength) {
-  check({.lengths = {500}, .group = 2, .dim = 16, .capacity = kLargeCapacity}, bf16, true);
+  for (const bool with_extras : {false, true})
+    check({.lengths = {500}, .group = 2, .dim = 16, .capacity = kLargeCapacity}, bf16, with_extras);
 }
 
 using MergeRoutes = DecodeFamily;

@@ -80,10 +80,10 @@ def test_rows_of_the_other_arrays(backend, rng):
     case = typical_case(rng, [30, 2, 9, 17, 25], append=True, **scoring)
     far = FarApart(backend)
     arrays = {name: far.place(case[name], 0) for name in ("q", "k", "v", *scoring)}
-    expected, *_ = check_with(backend, case, arrays)
-    out = far.place(np.full_like(expected, np.nan), 0)
+    results = check_with(backend, case, arrays)
+    out = far.place(np.full_like(case["q"], np.nan), 0)
     case.call(case.place(backend), out=out, return_lse=False)
-    assert_same_bits(backend.read(out), case.check(backend)[0])
+    case.compare(backend, backend.read(out), results[1], results[2:])
 
 
 def test_the_end_of_a_row_of_2_to_the_25_keys(backend, rng):

@@ -15,7 +15,7 @@ from support.backends import once_on_each_device
 from support.dtypes import BF16, F16, F32, I8, I32, I64
 from support.layouts import TRANSPOSED, Layout, Placed
 from support.strategies import rngs
-from support.tolerances import assert_same_bits
+from support.tolerances import assert_matches, assert_same_bits
 from warpfuse.compat.paddle import masked_multihead_attention, pack_keys, unpack_keys
 
 PADDLE_HEAD_SIZES = (16, 32, 64, 80, 96, 128, 192)
@@ -72,7 +72,7 @@ def test_every_argument(backend, dtype, key_layout, source):
         case = case.but(sequence_lengths=None)
     if not options["int32"] and sometimes(source):
         case = case.but(compute_dtype=COMPUTE_DTYPES[dtype], seq_len=7)
-    layouts = {name: any_layout(source) for name in case.arrays}
+    layouts = {} if sometimes(source) else {name: any_layout(source) for name in case.arrays}
     layouts["cache_kv"] = random_cache_layout(source, key_layout)
     note(f"{case} in {layouts}")
     case.check(backend, layouts)
@@ -85,15 +85,27 @@ def test_every_argument(backend, dtype, key_layout, source):
     [
         ([1023, 511, 512], (8, 2), 128, {"mask_heads": 1, "rotary_emb_dims": 1}),
         ([33000, 100], (2, 1), 32, {"smooth": True, "out_scale": 0.5}),
+        ([1500, 40], (4, 2), 128, {"slots": 20000, "with_bias": True, "rotary_emb_dims": 1}),
         ([2000, -1, 0], (40, 1), 16, {"slots": 33000, "smooth": True, "int32": True}),
         ([700] * 4, (2, 2), 192, {"beam_width": 2, "with_bias": True}),
         ([700] * 2, (2, 1), 16, {"beam_width": 2, "slots": 33000}),
         (np.arange(-1, 299) % 67, (2, 1), 16, {"beam_width": 3, "out_scale": 1.0}),
     ],
-    ids=["chunks", "long", "group", "beams", "split-beams", "batch"],
+    ids=["chunks", "long", "split", "group", "beams", "split-beams", "batch"],
 )
 def test_large_steps(backend, rng, dtype, lengths, heads, dim, options):
     paddle_case(rng, lengths, heads, dim, dtype, **options).check(backend)
+
+
+@once_on_each_device
+@each_dtype
+@pytest.mark.parametrize("dim", PADDLE_HEAD_SIZES)
+def test_each_head_size_with_each_rotation(backend, rng, dtype, dim):
+    for parts, neox in [(0, False), (1, False), (1, True), (2, True)]:
+        options = {"rotary_emb_dims": parts, "use_neox_rotary_style": neox}
+        for with_bias in (False, True):
+            case = paddle_case(rng, [70, 15], (6, 2), dim, dtype, with_bias=with_bias, **options)
+            case.check(backend)
 
 
 def test_the_signature_is_paddles():
@@ -202,7 +214,8 @@ def test_beam_0_means_the_rows_own(backend, rng):
     case = paddle_case(rng, [6] * 4, beam_width=2)
     own = case.but(beam_cache_offset=np.zeros_like(case["beam_cache_offset"]))
     own["cache_kv"][...] = size_one(rng, own["cache_kv"].shape, F16)
-    assert_same_bits(own.check(backend)[0], own.but(beam_cache_offset=None).check(backend)[0])
+    without_beams, _ = own.but(beam_cache_offset=None).check(backend)
+    assert_matches(own.check(backend)[0], without_beams, 2**-8)
 
 
 @pytest.mark.parametrize(

@@ -94,6 +94,9 @@ def random_layouts(rng, case):
     if sometimes(rng, 0.6):
         layouts |= {name: aligned_layout(rng) for name in CACHES}
     layouts["out"] = any_layout(rng, writable=True)
+    if sometimes(rng):
+        # The fastest kernels need every array to suit them.
+        layouts = {name: layouts[name] for name in CACHES}
     note(f"{case} in {layouts}")
     return layouts
 

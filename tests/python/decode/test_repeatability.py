@@ -12,6 +12,7 @@ from decode.cases import CACHES, assert_estimated, size_one, typical_case
 from decode.paddle_cases import paddle_case
 from support.backends import on_gpu, once_on_each_device, only_on
 from support.dtypes import BF16, F8, F16, F32, I8, I32
+from support.layouts import overwrite
 from support.threads import cpu_threads, run_together
 from support.tolerances import assert_same_bits
 
@@ -31,12 +32,6 @@ each_problem = pytest.mark.parametrize("make_case", PROBLEMS.values(), ids=PROBL
 def assert_repeated(backend, results, first, label):
     for result, expected in zip(results, first, strict=False):
         assert_same_bits(backend.read(result), expected, label)
-
-
-def overwrite(inputs, sources):
-    """Copy on the current stream, without waiting."""
-    for name, placed in sources.items():
-        inputs[name].buffer[...] = placed.buffer
 
 
 @once_on_each_device

@@ -46,9 +46,21 @@ def test_head_sizes(backend, rng, dtypes):
 @each_schedule
 @pytest.mark.parametrize("dtypes", KERNELS + OTHER_DTYPES, ids=name_of)
 def test_each_head_size_with_each_tile_of_queries(backend, rng, dtypes, schedule):
-    for dim, group, append in itertools.product([64, 128, 256], [4, 16, 32], [False, True]):
-        case = typical_case(rng, [150, 21], (group, 1), dim, *dtypes, append=append, **schedule)
-        case.check(backend)
+    """Queries that are only copied, a usual step, and a call that only a general kernel takes."""
+    calls = [{}, {"append": True, "pairs": 32}, {"append": True, "softcap": 30.0}]
+    for dim, group, options in itertools.product([64, 128, 256], [4, 16, 32], calls):
+        typical_case(rng, [150, 21], (group, 1), dim, *dtypes, **options, **schedule).check(backend)
+
+
+@each_kernel
+@pytest.mark.parametrize("style", ["halves", "interleaved"])
+def test_rotary_widths(backend, rng, dtypes, style):
+    """A GPU rotates eight channels at once, if they are a whole pack of what rotates."""
+    for dim, pairs in [(64, 4), (64, 8), (80, 12), (96, 48), (128, 16), (128, 64), (256, 128)]:
+        options = {"tokens": 3, "append": True, "pairs": pairs, "rotary_style": style}
+        case = typical_case(rng, [20, 3], (6, 2), dim, *dtypes, **options)
+        for angles in (F32, F16, BF16):
+            case.but(cos=case["cos"].astype(angles), sin=case["sin"].astype(angles)).check(backend)
 
 
 @each_kernel

@@ -6,6 +6,7 @@ from softmax.cases import typical_case
 from support import data
 from support.backends import on_gpu, once_on_cpu, only_on
 from support.dtypes import BF16, F32, F64
+from support.layouts import overwrite
 from support.threads import cpu_threads, run_together
 from support.tolerances import assert_same_bits
 
@@ -32,12 +33,6 @@ def both_directions(rng, problem, dtype=F32):
 def assert_repeated(backend, results, first, label):
     for result, expected in zip(results, first, strict=True):
         assert_same_bits(backend.read(result), expected, label)
-
-
-def overwrite(inputs, sources):
-    """Copy on the current stream, without waiting."""
-    for name, placed in inputs.items():
-        placed.buffer[...] = sources[name].buffer
 
 
 @once_on_cpu

@@ -124,3 +124,9 @@ class Placed:
         if self._layout.negated and values.dtype in (*INEXACT, F8):
             values = np.negative(values)
         return values
+
+
+def overwrite(inputs, sources):
+    """Copy Placed arrays, by name, on the current stream and without waiting."""
+    for name, placed in inputs.items():
+        placed.buffer[...] = sources[name].buffer
