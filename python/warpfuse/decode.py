@@ -87,6 +87,8 @@ def _array_and_number(value: Any, default: float) -> tuple[Array, Any]:
     """An argument that may be either is both an input and an option."""
     if isinstance(value, np.generic):
         return None, value.item()
+    if isinstance(value, (int, float)):  # Dynamo cannot ask a symbolic number for its attributes
+        return None, value
     return (value, default) if hasattr(value, "shape") else (None, value)
 
 

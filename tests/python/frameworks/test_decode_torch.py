@@ -1,6 +1,7 @@
 """Caches that are written in place, under PyTorch's autograd, autocast and compilers."""
 
 import io
+from functools import partial
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from frameworks.catalogue import (
 )
 from frameworks.test_torch_compile import Module, captured
 from support.backends import on_torch, only_on
-from support.dtypes import BF16, F32
+from support.dtypes import BF16, F8, F32
 from warpfuse.compat import paddle
 
 torch = pytest.importorskip("torch")
@@ -87,6 +88,20 @@ def test_out_is_compiled(backend, arrays, operands):
     check(backend, (out, *arrays[1:3]), appending, operands)
     with pytest.raises(RuntimeError, match="decode_attention: out is given, but the call has 2"):
         compiled(*arrays, out=out, return_lse=True)
+
+
+@on_torch
+def test_compiled_numbers_may_change(backend, rng):
+    operands = [*draw(rng, cache_dtype=F8), *rng.standard_normal((2, 12, 4), F32)]
+
+    def step(*x, real, integer):
+        reals = {"scale": real, "softcap": real, "k_scale": real, "v_scale": real}
+        return appending(*x[:6], rotary=x[6:], window=integer, position_offset=integer, **reals)
+
+    compiled = torch.compile(step, backend="aot_eager", fullgraph=True)
+    for numbers in [{"real": 2.0**-n, "integer": n} for n in (2, 3, 4)]:
+        found = compiled(*(backend.array(x).clone() for x in operands), **numbers)
+        check(backend, found, partial(step, **numbers), operands)
 
 
 @on_torch
