@@ -21,19 +21,13 @@ __device__ __forceinline__ void commit_copies() {
   asm volatile("cp.async.commit_group;" ::: "memory");
 }
 
-inline constexpr int kMostPendingCopies = 3;
-
-/// Waits for all but the latest `pending` groups.
+/// Waits for all but the latest `pending` groups, or `Most` if that is fewer.
+template <int Most>
 __device__ __forceinline__ void await_copies(int pending) {
-  if (pending == 0) {
-    asm volatile("cp.async.wait_group 0;" ::: "memory");
-  } else if (pending == 1) {
-    asm volatile("cp.async.wait_group 1;" ::: "memory");
-  } else if (pending == 2) {
-    asm volatile("cp.async.wait_group 2;" ::: "memory");
-  } else {
-    asm volatile("cp.async.wait_group 3;" ::: "memory");
+  if constexpr (Most > 0) {
+    if (pending < Most) return await_copies<Most - 1>(pending);
   }
+  asm volatile("cp.async.wait_group %0;" ::"n"(Most) : "memory");
 }
 
 __device__ __forceinline__ void prefetch_to_l2(const void* address) {

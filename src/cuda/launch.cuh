@@ -16,12 +16,25 @@
 
 namespace warpfuse::cuda {
 
-/// Every kernel calls this before it touches global memory.
-__device__ __forceinline__ void await_predecessor() {
+/// Lets the next kernel take its place on the chip, once a thread of each block has said so or
+/// left.
+__device__ __forceinline__ void admit_successor() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
+}
+
+/// For a kernel that chooses when to admit_successor.
+__device__ __forceinline__ void only_await_predecessor() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+/// Every kernel calls this, or the above, before it touches global memory.
+__device__ __forceinline__ void await_predecessor() {
+  only_await_predecessor();
+  admit_successor();
 }
 
 /// Whether this block may be resident while the predecessor still runs, so that a prefetch before

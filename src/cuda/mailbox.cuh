@@ -56,6 +56,14 @@ class Mailbox {
         : "memory");
   }
 
+  __device__ __forceinline__ void send(int block, float2* slot, float2 value) {
+    asm volatile(
+        "st.async.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 [%0], {%1, %2}, [%3];" ::"r"(
+            in_block(block, slot)),
+        "f"(value.x), "f"(value.y), "r"(in_block(block, this))
+        : "memory");
+  }
+
   /// Deliveries count from 0.
   __device__ __forceinline__ void await(int delivery) {
     unsigned arrived = 0;

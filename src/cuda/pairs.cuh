@@ -1,4 +1,4 @@
-// Conversions to two 16-bit floats in one register.
+// Two 16-bit floats in one register.
 #pragma once
 
 #include <cstdint>
@@ -19,6 +19,23 @@ __device__ __forceinline__ std::uint32_t round_pair(float low, float high) {
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
   }
   return word;
+}
+
+template <class Stored>
+__device__ __forceinline__ float2 to_floats(std::uint32_t pair) {
+  return {to_float(Stored{static_cast<std::uint16_t>(pair)}),
+          to_float(Stored{static_cast<std::uint16_t>(pair >> 16U)})};
+}
+
+template <class Stored>
+__device__ __forceinline__ std::uint32_t add_pairs(std::uint32_t a, std::uint32_t b) {
+  if constexpr (std::is_same_v<Stored, Half>) {
+    asm("add.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  } else {
+    // sm_80 has no addition for bf16.
+    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(0x3f803f80U), "r"(b));
+  }
+  return a;
 }
 
 /// Bytes 2·Which and 2·Which + 1 of `word`, each an int8 or a Float8, as halves. It is exact.

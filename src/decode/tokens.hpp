@@ -42,31 +42,18 @@ WARPFUSE_SHARED std::int64_t angles_row(const Rotation& rotation, const Token& t
   return std::max<std::int64_t>(std::min(position, rotation.positions - 1), 0);
 }
 
-/// Whether prepare_pairs may be told `Dense`: no input needs a stride, a sign or a division.
-inline bool has_dense_tokens(const Attention& problem) {
-  const auto dense = []<int Rank>(const Array<Rank>& array) {
-    return !array.given() || (array.strides[Rank - 1] == 1 && !array.negated);
-  };
-  const Rotation& rotation = problem.rotation;
-  for (const Projection* source : {&problem.q, &problem.k, &problem.v}) {
-    if (!dense(source->values) || !dense(source->bias) || source->dequantise.given()) return false;
-  }
-  return dense(rotation.cos) && dense(rotation.sin) &&
-         (rotation.partner == 1 || 2 * rotation.partner == rotation.channels);
-}
-
 /// Pairs `first`, `first + step`, and so on. Channels past the head's end give 0. `Value` is the
 /// problem's dtype; `rotates` is false for values.
 ///
 /// The loads all come before their first use, so that a GPU waits for memory once.
-template <class Value, bool Dense = false, int Count>
+template <class Value, int Count>
 WARPFUSE_SHARED void prepare_pairs(const Attention& problem, const Projection& source,
                                    const Token& token, bool rotates, int first, int step,
                                    Pair (&pairs)[Count]) {
   const Rotation& rotation = problem.rotation;
   const int rotating = rotates ? rotation.channels / 2 : 0;
   const int dim = problem.sizes.dim;
-  const bool dequantises = !Dense && source.dequantise.given();
+  const bool dequantises = source.dequantise.given();
   const auto each_channel = [&](const auto& f) {
     WARPFUSE_UNROLL
     for (int i = 0; i < 2 * Count; ++i)
@@ -74,10 +61,10 @@ WARPFUSE_SHARED void prepare_pairs(const Attention& problem, const Projection& s
   };
   const auto element = []<class T, int Rank>(Tag<T>, const Array<Rank>& array, std::int64_t start,
                                              unsigned column) {
-    return (array.template as<T>() + start)[Dense ? column : column * array.strides[Rank - 1]];
+    return (array.template as<T>() + start)[column * array.strides[Rank - 1]];
   };
   const auto value_of = [](const Operand& array, auto stored) {
-    return Dense ? convert<float>(stored) : array.apply_signs(convert<float>(stored));
+    return array.apply_signs(convert<float>(stored));
   };
   const auto rounded = [](float value) { return convert<float>(convert<Value>(value)); };
 
@@ -85,7 +72,7 @@ WARPFUSE_SHARED void prepare_pairs(const Attention& problem, const Projection& s
   for (int i = 0; i < Count; ++i) {
     const int pair = first + i * step;
     const int apart = pair < rotating ? rotation.partner : 1;
-    const int lower = apart == 1 ? 2 * pair : Dense ? pair : pair + pair / apart * apart;
+    const int lower = apart == 1 ? 2 * pair : pair + pair / apart * apart;
     pairs[i] = {{lower, lower + apart}, {}};
   }
 

@@ -8,6 +8,8 @@ namespace warpfuse::cuda {
 namespace decoding {
 namespace {
 
+constexpr int kPiecesInFlight = 4;
+
 struct Joining {
   Work work;
   int lanes_log2;
@@ -25,19 +27,27 @@ join_pieces(const __grid_constant__ Joining joining) {
   const auto [query, quad] =
       joining.by_quads.divide((block * kBlock + threadIdx.x) >> joining.lanes_log2);
   const bool exists = query < plan.queries_in(chunk);
-  await_predecessor();
+  admit_successor();
+  only_await_predecessor();
 
   const Split split = work.splits[split_index];
   if (split.pieces <= 1) return;
+  const int pieces = exists ? split.pieces : 0;
   Piece piece;
-  piece.join(threadIdx.x & (lanes - 1), lanes, exists ? split.pieces : 0, [&](int i) {
-    const int holder = (split.first_worker + i) * plan.chunks + chunk;
-    const std::int64_t row = piece_row(plan, WorkerShare::piece_of(holder, i == 0), query);
-    return Piece{work.weighted[row * quads_of(work) + quad], work.states[row]};
-  });
+#pragma unroll 1
+  for (int first = threadIdx.x & (lanes - 1); first < pieces; first += kPiecesInFlight * lanes) {
+    piece.join<kPiecesInFlight>(first, lanes, pieces, [&](int i) {
+      const int holder = (split.first_worker + i) * plan.chunks + chunk;
+      const std::int64_t row = piece_row(plan, WorkerShare::piece_of(holder, i == 0), query);
+      return Piece{work.weighted[row * quads_of(work) + quad], work.states[row]};
+    });
+  }
+  const Assignment assignment = assignment_of(plan, split.unit, chunk);
+  const Destination destination =
+      destination_of(work.problem.results, assignment.row, query_of(plan, assignment, query));
   piece.join_lanes(lanes);
   if (exists && (threadIdx.x & (lanes - 1)) == 0) {
-    finish(work, assignment_of(plan, split.unit, chunk), split.skipped, query, quad, piece);
+    QueryWriter<false>(work, destination, split.skipped, piece.state).write(quad, piece.weighted);
   }
 }
 

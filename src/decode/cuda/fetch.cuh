@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cuda/async_copy.cuh"
+#include "decode/cuda/segments.cuh"
 #include "decode/cuda/tiles.cuh"
 
 namespace warpfuse::cuda::decoding {
@@ -21,37 +22,42 @@ struct PackCopy {
     return Interleaved ? lane_index() / kRows : lane_index() % kLanes;
   }
 
-  /// This lane's packs of row first_row() + r, which starts at `source`.
-  static __device__ __forceinline__ void copy_row(char* tile, int r, const Stored* source,
-                                                  bool wanted, const Cache& cache, int dim) {
-    const std::int64_t stride = Interleaved ? cache.pack_stride : Layout::kWidth;
-    const unsigned target = shared_address(tile) +
-                            Layout::pack_offset(first_row() + r % 8, first_pack(), Interleaved) +
-                            r / 8 * (Layout::kBytes / 2);
-    const int channels_left = wanted ? dim - first_pack() * Layout::kWidth : 0;
-    source += static_cast<unsigned>(first_pack()) * stride;
+  static __device__ __forceinline__ std::int64_t pack_bytes(const Cache& cache) {
+    return Interleaved ? cache.pack_stride * sizeof(Stored) : kPackBytes;
+  }
+
+  /// This lane's packs of row first_row() + r. The first of them is at `source`.
+  static __device__ __forceinline__ void copy_row(int tile, int r, const char* source, bool wanted,
+                                                  const Cache& cache, int dim) {
+    const int offset = Layout::pack_offset(first_row() + r % 8, first_pack(), Interleaved) +
+                       r / 8 * (Layout::kBytes / 2);
+    const int channels_left = dim - first_pack() * Layout::kWidth;
 #pragma unroll
-    for (int p = 0; p < Layout::kPacks; p += kLanes, source += kLanes * stride) {
-      copy_async(target + p * Layout::pack_step(Interleaved), source,
-                 p * Layout::kWidth < channels_left);
+    for (int p = 0; p < Layout::kPacks; p += kLanes, source += kLanes * pack_bytes(cache)) {
+      // A head fills more than half of any tile but the narrowest.
+      const bool exists =
+          (Dim > 64 && 2 * (p + kLanes) <= Layout::kPacks) || p * Layout::kWidth < channels_left;
+      copy_async(shared_address(shared_at(tile)) + Layout::advanced(offset, p, Interleaved), source,
+                 wanted && exists);
     }
   }
 };
 
 /// Lane l knows where row l starts, or that it is not wanted.
 template <class Stored, int Dim, bool Interleaved>
-__device__ __forceinline__ void copy_scattered_packs(char* tile, const Stored* found,
+__device__ __forceinline__ void copy_scattered_packs(int tile, const Stored* found,
                                                      const Cache& cache, int dim) {
   using Copy = PackCopy<Stored, Dim, Interleaved>;
-#pragma unroll 1
+#pragma unroll
   for (int r = 0; r < kTileKeys; r += Copy::kRows) {
-    const Stored* source = shuffle(found, Copy::first_row() + r);
-    Copy::copy_row(tile, r, source, source != nullptr, cache, dim);
+    const auto* row = reinterpret_cast<const char*>(shuffle(found, Copy::first_row() + r));
+    Copy::copy_row(tile, r, row + Copy::first_pack() * Copy::pack_bytes(cache), row != nullptr,
+                   cache, dim);
   }
 }
 
 template <class Stored, int Dim>
-__device__ __forceinline__ void copy_elements(char* tile, const Stored* found, const Cache& cache,
+__device__ __forceinline__ void copy_elements(int tile, const Stored* found, const Cache& cache,
                                               int dim) {
   constexpr int kInFlight = 8;
   const bool along_keys = llabs(cache.values.strides[2]) < llabs(cache.values.strides[3]);
@@ -70,15 +76,15 @@ __device__ __forceinline__ void copy_elements(char* tile, const Stored* found, c
     }
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
-      Tile<Stored, Dim>::at(tile, row_of(first + i * kWarp), channel_of(first + i * kWarp)) =
-          elements[i];
+      Tile<Stored, Dim>::at(shared_at(tile), row_of(first + i * kWarp),
+                            channel_of(first + i * kWarp)) = elements[i];
     }
   }
 }
 
 /// For any placement and any strides. Kept out of line, so that the usual case is short.
 template <class Stored, int Dim>
-__device__ __noinline__ void fetch_scattered(const Work& work, char* tile, int row, int kv_head,
+__device__ __noinline__ void fetch_scattered(const Work& work, int tile, int row, int kv_head,
                                              int position, bool wanted) {
   const Attention& problem = work.problem;
   const Place place = wanted ? place_of(problem.placement, row, position) : Place{-1, 0};
@@ -99,79 +105,127 @@ __device__ __noinline__ void fetch_scattered(const Work& work, char* tile, int r
   }
 }
 
-template <class Stored, int Dim>
+/// Walks a warp's tiles of a segment.
+template <class Stored, int Dim, bool Plain>
 class TileFetcher {
   using Layout = Tile<Stored, Dim>;
 
  public:
-  __device__ __forceinline__ TileFetcher(const Work& work, const Assignment& assignment, Span span)
-      : work_(work), assignment_(assignment), first_(span.first), end_(span.cached) {}
-
-  /// A step ahead of `fetch`, so that the page table does not hold up the copies.
-  __device__ __forceinline__ void find(int tile) {
-    position_ = tile * kTileKeys;
-    if (work_.plan.whole_tiles && position_ < end_)
-      place_ = place_of(work_.problem.placement, assignment_.row, position_);
+  __device__ __forceinline__ TileFetcher(const Work& work, const Segment& segment, int warp)
+      : work_(work), segment_(segment), position_(segment.first + warp * kTileKeys) {
+    if (paged()) look_up_pages();
   }
 
-  __device__ __forceinline__ void fetch(char* tile) const {
+  [[nodiscard]] __device__ __forceinline__ bool has_more() const {
+    return position_ < segment_.end;
+  }
+
+  /// `tile` is an offset in shared memory.
+  __device__ __forceinline__ void fetch(int tile) const {
     const Attention& problem = work_.problem;
-    if (!work_.plan.whole_tiles) {
+    if (!whole()) {
       const int position = position_ + lane_index() % kTileKeys;
-      return fetch_scattered<Stored, Dim>(work_, tile, assignment_.row, assignment_.kv_head,
-                                          position, position >= first_ && position < end_);
+      return fetch_scattered<Stored, Dim>(
+          work_, tile, segment_.row, segment_.kv_head, position,
+          position >= segment_.span.first && position < segment_.span.cached);
     }
-    if (work_.plan.fetch_keys == Fetch::rows) {
-      copy_whole<false>(tile, problem.k_cache);
+    const Run run = find();
+    if (interleaved()) {
+      copy_whole<true>(tile, problem.k_cache, run);
     } else {
-      copy_whole<true>(tile, problem.k_cache);
+      copy_whole<false>(tile, problem.k_cache, run);
     }
-    copy_whole<false>(tile + Layout::kBytes, problem.v_cache);
+    copy_whole<false>(tile + Layout::kBytes, problem.v_cache, run);
   }
 
   /// Brings a whole tile into the L2 cache: lanes 0 to 15 its keys, and the others its values.
   __device__ __forceinline__ void prefetch() const {
+    const Run run = find();
     const int key = lane_index() % kTileKeys;
-    if (position_ + key >= end_) return;
+    if (run.row < 0 || position_ + key >= segment_.span.cached) return;
     const bool of_keys = lane_index() < kTileKeys;
     const Cache& keys = work_.problem.k_cache;
-    const Stored* source = of_keys ? start_of(keys, key) : start_of(work_.problem.v_cache, key);
-    const bool interleaved = of_keys && work_.plan.fetch_keys == Fetch::interleaved;
+    const char* source =
+        of_keys ? start_of(keys, run, key) : start_of(work_.problem.v_cache, run, key);
+    const bool across = of_keys && interleaved();
     // A line of 128 bytes holds eight packs: of one key, or else of eight.
 #pragma unroll
     for (int line = 0; line < Layout::kPacks; line += 8) {
-      const int pack = line + (interleaved ? key % 8 : 0);
+      const int pack = line + (across ? key % 8 : 0);
       if (pack * Layout::kWidth < work_.problem.sizes.dim) {
-        prefetch_to_l2(source + pack * (interleaved ? keys.pack_stride : Layout::kWidth));
+        prefetch_to_l2(source + pack * (across ? keys.pack_stride * sizeof(Stored) : kPackBytes));
       }
     }
   }
 
+  __device__ __forceinline__ void advance() {
+    position_ += segment_.step;
+    if (paged() && ++turn_ % kWarp == 0) look_up_pages();
+  }
+
  private:
-  __device__ __forceinline__ const Stored* start_of(const Cache& cache, int key) const {
-    return cache.values.as<Stored>() +
-           cache.values.offset(place_.row, assignment_.kv_head, place_.slot + key);
+  /// Where a whole tile starts. The row is -1 for a bad entry of the page table.
+  struct Run {
+    int row;
+    int slot;
+  };
+
+  __device__ __forceinline__ bool whole() const { return Plain || work_.plan.whole_tiles; }
+  __device__ __forceinline__ bool interleaved() const {
+    return work_.plan.fetch_keys == Fetch::interleaved;
+  }
+
+  __device__ __forceinline__ bool paged() const {
+    return whole() && work_.problem.placement.kind == Placement::Kind::pages;
+  }
+
+  /// For the next 32 tiles at once, since a load waits behind all the copies before it.
+  __device__ __forceinline__ void look_up_pages() {
+    const Placement& placement = work_.problem.placement;
+    const int position = position_ + lane_index() * segment_.step;
+    if (position >= segment_.end) return;
+    const auto [low, high] =
+        fresh_integer(placement.table,
+                      placement.table.offset(segment_.row, 0, table_column(placement, position)));
+    page_ =
+        high == 0 && low < static_cast<unsigned>(placement.cache_rows) ? static_cast<int>(low) : -1;
+  }
+
+  __device__ __forceinline__ Run find() const {
+    if (!paged()) return {segment_.row, position_};
+    return {shuffle(page_, turn_ % kWarp),
+            work_.problem.placement.by_page_size.divide(position_).remainder};
+  }
+
+  static __device__ __forceinline__ int slot_bytes(const Cache& cache) {
+    return static_cast<int>(cache.values.strides[2]) * static_cast<int>(sizeof(Stored));
+  }
+
+  __device__ __forceinline__ const char* start_of(const Cache& cache, Run run, int key) const {
+    return reinterpret_cast<const char*>(cache.values.as<Stored>() +
+                                         cache.values.offset(run.row, segment_.kv_head)) +
+           std::int64_t{run.slot + key} * slot_bytes(cache);
   }
 
   template <bool Interleaved>
-  __device__ __forceinline__ void copy_whole(char* tile, const Cache& cache) const {
+  __device__ __forceinline__ void copy_whole(int tile, const Cache& cache, Run run) const {
     using Copy = PackCopy<Stored, Dim, Interleaved>;
-    const Stored* source = start_of(cache, Copy::first_row());
-    const unsigned past_first = position_ + Copy::first_row() - first_;
-    const unsigned wanted = place_.exists() ? end_ - first_ : 0;
+    const char* source =
+        start_of(cache, run, Copy::first_row()) + Copy::first_pack() * Copy::pack_bytes(cache);
+    const unsigned past_first = position_ + Copy::first_row() - segment_.span.first;
+    const unsigned wanted = run.row >= 0 ? segment_.span.cached - segment_.span.first : 0;
 #pragma unroll
-    for (int r = 0; r < kTileKeys;
-         r += Copy::kRows, source += Copy::kRows * cache.values.strides[2]) {
-      Copy::copy_row(tile, r, source, past_first + r < wanted, cache, work_.problem.sizes.dim);
+    for (int r = 0; r < kTileKeys; r += Copy::kRows) {
+      Copy::copy_row(tile, r, source + std::int64_t{r} * slot_bytes(cache), past_first + r < wanted,
+                     cache, work_.problem.sizes.dim);
     }
   }
 
   const Work& work_;
-  Assignment assignment_;
-  int first_;
-  int end_;
-  int position_ = 0;
-  Place place_{};
+  const Segment& segment_;
+  int position_;
+  unsigned turn_ = 0;
+  int page_ = -1;
 };
 
 }  // namespace warpfuse::cuda::decoding

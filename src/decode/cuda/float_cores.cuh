@@ -14,6 +14,8 @@ struct FloatCores {
   using Stored = Cached;
   static constexpr int kDim = Dim;
   static constexpr int kQueryTiles = 1;
+  static constexpr bool kOnTensorCores = false;
+  static constexpr bool kWidens = false;
 
   template <class F>
   static __device__ __forceinline__ auto visit_queries(DType /*dtype*/, const F& f) {

@@ -1,10 +1,9 @@
 #include "decode/cuda/plan.hpp"
 
 #include <algorithm>
-#include <bit>
+#include <limits>
 
 #include "cuda/tiling.hpp"
-#include "decode/tokens.hpp"
 
 namespace warpfuse::cuda::decoding {
 namespace {
@@ -19,7 +18,115 @@ KernelShape shape_for(const Attention& problem) {
   return shape;
 }
 
-/// Of keys and values together.
+/// Whether each row of the array starts a pack of `width` adjacent elements.
+template <int Rank>
+bool starts_packs(const Array<Rank>& array, int width) {
+  return array.strides[Rank - 1] == 1 &&
+         reinterpret_cast<std::uintptr_t>(array.data) % (width * itemsize(array.dtype)) == 0 &&
+         std::all_of(array.strides, array.strides + Rank - 1,
+                     [&](std::int64_t stride) { return stride % width == 0; });
+}
+
+template <int Rank>
+bool absent_or_packed(const Array<Rank>& array, int width) {
+  return !array.given() || (starts_packs(array, width) && !array.negated);
+}
+
+Fetch fetch_for(const Cache& cache, int dim) {
+  const int width = pack_width(cache.values.dtype);
+  if (!starts_packs(cache.values, width) || cache.pack_stride % width != 0 || dim % width != 0)
+    return Fetch::elements;
+  return cache.pack_stride == width ? Fetch::rows : Fetch::interleaved;
+}
+
+bool has_whole_tiles(const Attention& problem) {
+  const Placement& placement = problem.placement;
+  const auto has_short_steps = [](const Cache& cache) {
+    const std::int64_t bytes = cache.values.strides[2] * itemsize(cache.values.dtype);
+    return std::abs(bytes) <= std::numeric_limits<int>::max() / kTileKeys;
+  };
+  return (placement.kind == Placement::Kind::own_row || placement.page_size % kTileKeys == 0) &&
+         placement.cache_rows <= std::numeric_limits<int>::max() &&
+         fetch_for(problem.k_cache, problem.sizes.dim) != Fetch::elements &&
+         fetch_for(problem.v_cache, problem.sizes.dim) == Fetch::rows &&
+         has_short_steps(problem.k_cache) && has_short_steps(problem.v_cache);
+}
+
+bool has_packed_angles(const Attention& problem) {
+  const Rotation& rotation = problem.rotation;
+  if (rotation.channels == 0) return true;
+  return (rotation.cos.dtype == DType::f32 || rotation.cos.dtype == problem.dtype) &&
+         absent_or_packed(rotation.cos, 4) && absent_or_packed(rotation.sin, 4) &&
+         (rotation.partner == 1
+              ? rotation.channels % kPackChannels == 0
+              : rotation.partner % kPackChannels == 0 && 2 * rotation.partner == rotation.channels);
+}
+
+bool has_packed_tokens(const Attention& problem) {
+  for (const Projection* source : {&problem.q, &problem.k, &problem.v}) {
+    if (!absent_or_packed(source->values, kPackChannels) ||
+        !absent_or_packed(source->bias, kPackChannels) || source->dequantise.given()) {
+      return false;
+    }
+  }
+  return problem.dtype != DType::f32 && has_packed_angles(problem) &&
+         !problem.k_cache.values.negated && !problem.v_cache.values.negated &&
+         fetch_for(problem.k_cache, problem.sizes.dim) != Fetch::elements &&
+         fetch_for(problem.v_cache, problem.sizes.dim) != Fetch::elements;
+}
+
+bool has_packed_out(const Attention& problem) {
+  const Results& results = problem.results;
+  return results.out.dtype == problem.dtype && absent_or_packed(results.out, 4) &&
+         !results.shift.given() && problem.sizes.dim % 4 == 0;
+}
+
+Plan unscheduled_plan(const Attention& problem) {
+  const KernelShape shape = shape_for(problem);
+  const Sizes& sizes = problem.sizes;
+  const Scoring& scoring = problem.scoring;
+  const auto chunks = static_cast<int>(ceil_div(sizes.queries_per_kv_head(), shape.queries()));
+  Plan plan{.shape = shape,
+            .fetch_keys = fetch_for(problem.k_cache, sizes.dim),
+            .fetch_values = fetch_for(problem.v_cache, sizes.dim),
+            .whole_tiles = has_whole_tiles(problem),
+            .packed_tokens = has_packed_tokens(problem),
+            .adjusts_scores = scoring.softcap != 0 || scoring.mask.given() ||
+                              scoring.bias.given() || scoring.alibi_slopes.given(),
+            .packed_out = has_packed_out(problem),
+            .mask_bytes = itemsize(scoring.mask.dtype),
+            .mask_bits = significant_bits(scoring.mask.dtype),
+            .group = sizes.group(),
+            .queries = sizes.queries_per_kv_head(),
+            .chunks = chunks,
+            .units = sizes.batch * sizes.kv_heads,
+            .by_group = SmallDivisor(sizes.group()),
+            .by_chunks = SmallDivisor(chunks),
+            .by_kv_heads = SmallDivisor(sizes.kv_heads)};
+  plan.copies_queries = plan.packed_tokens && problem.k_cache.values.dtype == problem.dtype &&
+                        !problem.q.bias.given() && problem.rotation.channels == 0;
+  plan.plain = plan.whole_tiles && plan.packed_tokens && plan.packed_out && !plan.adjusts_scores;
+  return plan;
+}
+
+void adopt(Plan& plan, const Attention& problem, Schedule schedule) {
+  plan.schedule = schedule;
+  plan.shared = shared_layout(problem, plan.shape, schedule);
+  plan.by_workers = SmallDivisor(std::max(schedule.workers, 1));
+  plan.plain = plan.plain && schedule.warps == kMostWarps;
+  plan.query_threads_log2 =
+      std::min(ceil_log2(plan.shape.dim / 4),
+               ceil_log2(schedule.warps * kWarp) - ceil_log2(plan.queries_in(0)));
+}
+
+}  // namespace
+
+Plan plan_attention(const Attention& problem, DeviceTraits device) {
+  Plan plan = unscheduled_plan(problem);
+  adopt(plan, problem, schedule_for(problem, plan, device));
+  return plan;
+}
+
 int tile_bytes(const Attention& problem, KernelShape shape) {
   return 2 * kTileKeys * shape.dim * itemsize(problem.k_cache.values.dtype);
 }
@@ -32,95 +139,14 @@ SharedLayout shared_layout(const Attention& problem, KernelShape shape, Schedule
   layout.notes = layout.appended + (problem.appends() ? tile : 0);
   layout.mailbox = layout.notes + queries * static_cast<int>(sizeof(QueryNotes));
   layout.inbox = layout.mailbox + 16;
-  const int inbox_bytes = schedule.cluster_log2 > 0 ? queries * shape.dim / 4 * (16 + 8) : 0;
+  const int inbox_bytes = schedule.cluster_log2 > 0
+                              ? queries * inbox_bytes_per_query(shape.dim, schedule.cluster_log2)
+                              : 0;
   layout.warps = static_cast<int>(round_up(layout.inbox + inbox_bytes, 128));
   layout.per_warp = std::max(schedule.stages * tile,
                              static_cast<int>(round_up(queries * (shape.dim + 4) * 4, 128)));
-  layout.total = layout.warps + schedule.warps * layout.per_warp;
+  layout.total = std::max(layout.warps + schedule.warps * layout.per_warp, schedule.claimed_bytes);
   return layout;
-}
-
-/// Whether the array's start, and its steps along the first three axes, are whole packs.
-bool starts_packs(const Array<4>& array, int width) {
-  return array.strides[3] == 1 &&
-         reinterpret_cast<std::uintptr_t>(array.data) % (width * itemsize(array.dtype)) == 0 &&
-         std::all_of(array.strides, array.strides + 3,
-                     [&](std::int64_t stride) { return stride % width == 0; });
-}
-
-Fetch fetch_for(const Cache& cache, int dim) {
-  const int width = pack_width(cache.values.dtype);
-  if (!starts_packs(cache.values, width) || cache.pack_stride % width != 0 || dim % width != 0)
-    return Fetch::elements;
-  return cache.pack_stride == width ? Fetch::rows : Fetch::interleaved;
-}
-
-bool has_whole_tiles(const Attention& problem) {
-  const Placement& placement = problem.placement;
-  return (placement.kind == Placement::Kind::own_row || placement.page_size % kTileKeys == 0) &&
-         fetch_for(problem.k_cache, problem.sizes.dim) != Fetch::elements &&
-         fetch_for(problem.v_cache, problem.sizes.dim) == Fetch::rows;
-}
-
-bool can_pack(const Attention& problem) {
-  const Results& results = problem.results;
-  return results.out.dtype == problem.dtype && !results.out.negated && !results.shift.given() &&
-         problem.sizes.dim % 4 == 0 && starts_packs(results.out, 4);
-}
-
-Schedule schedule_for(const Attention& problem, DeviceTraits device) {
-  const KernelShape shape = shape_for(problem);
-  const Sizes& sizes = problem.sizes;
-  const std::int64_t chunks = ceil_div(sizes.queries_per_kv_head(), shape.queries());
-  const std::int64_t teams = chunks * sizes.batch * sizes.kv_heads;
-  const std::int64_t tiles =
-      ceil_div(std::min(problem.capacity, problem.scoring.window + 2 * kTileKeys), kTileKeys);
-  Schedule schedule{4, 2};
-  while (shared_layout(problem, shape, schedule).total > device.shared_bytes * 3 / 4) {
-    (schedule.stages > 1 ? schedule.stages : schedule.warps) /= 2;
-  }
-  while (2 << schedule.cluster_log2 <= device.largest_cluster &&
-         teams << (schedule.cluster_log2 + 1) <= 2 * device.multiprocessors &&
-         tiles > schedule.warps << schedule.cluster_log2) {
-    ++schedule.cluster_log2;
-  }
-  if (tiles >> schedule.cluster_log2 > 64 && chunks <= device.multiprocessors) {
-    schedule.cluster_log2 = 0;
-    schedule.workers = std::min(2 * device.multiprocessors, kMaxPartials / 2) / chunks;
-  }
-  return schedule;
-}
-
-}  // namespace
-
-Plan plan_with_schedule(const Attention& problem, Schedule schedule) {
-  const KernelShape shape = shape_for(problem);
-  const Sizes& sizes = problem.sizes;
-  const Scoring& scoring = problem.scoring;
-  const auto chunks = static_cast<int>(ceil_div(sizes.queries_per_kv_head(), shape.queries()));
-  return {.shape = shape,
-          .schedule = schedule,
-          .shared = shared_layout(problem, shape, schedule),
-          .fetch_keys = fetch_for(problem.k_cache, sizes.dim),
-          .fetch_values = fetch_for(problem.v_cache, sizes.dim),
-          .whole_tiles = has_whole_tiles(problem),
-          .adjusts_scores = scoring.softcap != 0 || scoring.mask.given() || scoring.bias.given() ||
-                            scoring.alibi_slopes.given(),
-          .packed_out = can_pack(problem),
-          .dense_tokens = has_dense_tokens(problem),
-          .mask_bytes = itemsize(scoring.mask.dtype),
-          .mask_bits = significant_bits(scoring.mask.dtype),
-          .group = sizes.group(),
-          .queries = sizes.queries_per_kv_head(),
-          .chunks = chunks,
-          .units = sizes.batch * sizes.kv_heads,
-          .by_group = SmallDivisor(sizes.group()),
-          .by_chunks = SmallDivisor(chunks),
-          .by_kv_heads = SmallDivisor(sizes.kv_heads)};
-}
-
-Plan plan_attention(const Attention& problem, DeviceTraits device) {
-  return plan_with_schedule(problem, schedule_for(problem, device));
 }
 
 ScratchLayout scratch_layout(const Plan& plan, int dim) {
@@ -132,7 +158,7 @@ ScratchLayout scratch_layout(const Plan& plan, int dim) {
 }
 
 int joining_lanes_log2(const Plan& plan) {
-  return std::clamp(ceil_log2(ceil_div(plan.schedule.workers, plan.units)) - 1, 0, kWarpLog2);
+  return std::clamp(ceil_log2(ceil_div(plan.schedule.workers, plan.units) + 1) - 2, 0, kWarpLog2);
 }
 
 }  // namespace warpfuse::cuda::decoding

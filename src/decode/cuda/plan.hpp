@@ -18,6 +18,8 @@ using namespace decode;
 inline constexpr int kTileKeys = 16;
 /// The columns of one tensor-core product.
 inline constexpr int kTileQueries = 8;
+/// Of a new token in 16 bits.
+inline constexpr int kPackChannels = 8;
 static_assert(kMaxDecodeTokens <= kTileKeys, "the appended tokens make one tile");
 
 /// What a kernel is compiled for, beside its dtypes.
@@ -29,30 +31,44 @@ struct KernelShape {
   /// In registers of each lane.
   [[nodiscard]] constexpr int accumulators() const { return query_tiles * dim / 4; }
   /// On one multiprocessor, going by registers.
-  [[nodiscard]] constexpr int most_warps() const { return accumulators() <= 32 ? 16 : 8; }
+  [[nodiscard]] constexpr int most_blocks(bool plain) const {
+    return plain && accumulators() <= 32 ? 3 : 2;
+  }
 };
 
 inline constexpr int kMostAccumulators = 128;
+inline constexpr int kMostWarps = 4;
+inline constexpr int kMostStages = 4;
+inline constexpr int kMostWorkerBlocks = kMaxPartials / 2;
 
 struct Schedule {
-  int warps;   ///< in a block
-  int stages;  ///< tiles that each warp has in shared memory or on their way
+  int warps = kMostWarps;  ///< in a block
+  int stages = 1;          ///< tiles that each warp has in shared memory or on their way
   /// If there are no workers, a cluster of 2^this blocks takes each chunk of each unit.
   int cluster_log2 = 0;
   /// For each chunk, this many blocks take equal shares of the tiles of all units, going by the
   /// lengths. A second kernel joins the pieces of the units that they cut.
   int workers = 0;
-  /// Tiles that each warp of a cluster prefetches while the kernel before this one ends.
-  int prefetches = 0;
+  /// A block asks for at least this much shared memory, to keep others off its multiprocessor.
+  int claimed_bytes = 0;
+};
+
+/// Where a query's results go, in elements.
+struct Destination {
+  std::int64_t out;
+  std::int64_t lse;
+  int head;
 };
 
 /// What a block keeps of each of its queries.
 struct alignas(16) QueryNotes {
+  Destination destination;
   std::int64_t mask_offset;
   std::int64_t bias_offset;
-  float scale;
-  float slope;
   int slot;
+  float slope;
+  /// Undoes the power of two that brought the query into f16's range, for an 8-bit cache.
+  float factor;
 };
 
 /// Byte offsets in a block's shared memory, which starts with its queries.
@@ -65,6 +81,11 @@ struct SharedLayout {
   int per_warp;  ///< its stages, and afterwards its results
   int total;
 };
+
+/// A block of a cluster gets a slice of the weighted values, and a State, from each block.
+WARPFUSE_SHARED int inbox_bytes_per_query(int dim, int cluster_log2) {
+  return 4 * dim + (8 << cluster_log2);
+}
 
 /// How a cache's tiles reach shared memory.
 enum class Fetch : std::uint8_t {
@@ -82,23 +103,31 @@ struct alignas(16) Split {
 };
 
 /// A unit counts as this many tiles more than it has, for the time that it takes to start and end.
-inline constexpr int kUnitOverhead = 8;
+inline constexpr int kUnitOverhead = 6;
 /// In tiles. Smaller shares would only make more pieces to join.
 inline constexpr int kLeastShare = 8;
 
 struct Plan {
   KernelShape shape;
-  Schedule schedule;
-  SharedLayout shared;
+  Schedule schedule{};
+  SharedLayout shared{};
   Fetch fetch_keys;
   Fetch fetch_values;
   /// Each tile is a run of slots in one row or page, and moves in packs.
   bool whole_tiles;
+  /// The new tokens, their biases and their angles move in packs.
+  bool packed_tokens;
+  /// The queries need no arithmetic before they are multiplied.
+  bool copies_queries = false;
   /// Some score needs more than its scale and a check of its position.
   bool adjusts_scores;
   /// Four channels of `out` can be written in one store.
   bool packed_out;
-  bool dense_tokens;
+  /// The usual call, which has kernels without the code for any other: everything moves in packs,
+  /// and no score is adjusted.
+  bool plain = false;
+  /// How many threads of a block share one query when its warps' results are joined.
+  int query_threads_log2 = 0;
   int mask_bytes;
   std::uint64_t mask_bits;
   int group;
@@ -108,6 +137,7 @@ struct Plan {
   SmallDivisor by_group;
   SmallDivisor by_chunks;
   SmallDivisor by_kv_heads;
+  SmallDivisor by_workers{};
 
   [[nodiscard]] std::int64_t blocks() const {
     return chunks *
@@ -129,7 +159,12 @@ struct ScratchLayout {
 };
 
 Plan plan_attention(const Attention& problem, DeviceTraits device);
-Plan plan_with_schedule(const Attention& problem, Schedule schedule);
+/// `plan` need only say what does not depend on the Schedule.
+Schedule schedule_for(const Attention& problem, const Plan& plan, DeviceTraits device);
+
+/// Of keys and values together.
+int tile_bytes(const Attention& problem, KernelShape shape);
+SharedLayout shared_layout(const Attention& problem, KernelShape shape, Schedule schedule);
 ScratchLayout scratch_layout(const Plan& plan, int dim);
 
 /// How many lanes of the second kernel share four channels of one query.

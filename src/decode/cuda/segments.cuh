@@ -6,7 +6,31 @@
 
 namespace warpfuse::cuda::decoding {
 
-/// A block's part of one unit: its warp w takes tiles first + w, first + w + step, and so on.
+/// The high word is 0 for an i32.
+struct IntegerWords {
+  unsigned low;
+  unsigned high;
+};
+
+/// Reads past the L1 cache. It may thus come before await_predecessor too, as a hint: no stale
+/// line is left for a later read to find.
+__device__ __forceinline__ IntegerWords fresh_integer(const Operand& array, std::int64_t offset) {
+  const bool wide = array.dtype == DType::i64;
+  const unsigned* words = array.as<unsigned>() + (wide ? 2 * offset : offset);
+  return {__ldcg(words), wide ? __ldcg(words + 1) : 0};
+}
+
+__device__ __forceinline__ IntegerWords fresh_length(const Attention& problem, int row) {
+  if (!problem.lengths.given()) return {static_cast<unsigned>(problem.common_length), 0};
+  return fresh_integer(problem.lengths, problem.lengths.offset(row));
+}
+
+__device__ __forceinline__ Span span_of(const Attention& problem, IntegerWords length) {
+  return span_of_length(problem, length.high == 0 ? static_cast<int>(length.low) : -1);
+}
+
+/// A block's part of one unit. Its warp w takes the tiles at positions first + 16w, and then each
+/// `step` further, up to `end`.
 struct Segment : Assignment {
   Span span;
   int first;
@@ -15,110 +39,131 @@ struct Segment : Assignment {
   bool appends;
   /// Where in scratch the result goes, or -1 if it stays on the chip.
   int piece;
+  /// Whether the block has no more to do after this.
+  bool last;
 };
 
-__device__ __forceinline__ int first_tile(const Span& span) {
-  return static_cast<unsigned>(span.first) / kTileKeys;
-}
-
-__device__ __forceinline__ int end_tile(const Span& span) {
-  return static_cast<unsigned>(span.cached + kTileKeys - 1) / kTileKeys;
+__device__ __forceinline__ int first_tile_position(const Span& span) {
+  return span.first & -kTileKeys;
 }
 
 /// The blocks of a cluster take turns along the unit's tiles.
-struct ClusterPlace : Assignment {
-  int rank;
-
-  __device__ __forceinline__ explicit ClusterPlace(const Plan& plan) {
-    const auto [unit, own_chunk] = plan.by_chunks.divide(blockIdx.x >> plan.schedule.cluster_log2);
-    static_cast<Assignment&>(*this) = assignment_of(plan, unit, own_chunk);
-    rank = blockIdx.x & ((1 << plan.schedule.cluster_log2) - 1);
-  }
-
-  __device__ __forceinline__ Segment segment(const Work& work, Span span) const {
-    const Schedule& schedule = work.plan.schedule;
-    const bool last = rank == (1 << schedule.cluster_log2) - 1;
-    return {*this,
-            span,
-            first_tile(span) + rank * schedule.warps,
-            schedule.warps << schedule.cluster_log2,
-            end_tile(span),
-            last && work.problem.appends() && !span.skipped,
-            -1};
-  }
-};
+template <bool Plain>
+__device__ __forceinline__ Segment segment_in_cluster(const Work& work) {
+  const Plan& plan = work.plan;
+  const int cluster_log2 = plan.schedule.cluster_log2;
+  const auto [unit, chunk] = plan.by_chunks.divide(blockIdx.x >> cluster_log2);
+  const Assignment assignment = assignment_of(plan, unit, chunk);
+  const Span span = span_of(work.problem, fresh_length(work.problem, assignment.row));
+  const int last_rank = (1 << cluster_log2) - 1;
+  const int rank = blockIdx.x & last_rank;
+  const int turn = warps_of<Plain>(plan) * kTileKeys;
+  return {assignment,
+          span,
+          first_tile_position(span) + rank * turn,
+          turn << cluster_log2,
+          span.cached,
+          rank == last_rank && work.problem.appends() && !span.skipped,
+          -1,
+          true};
+}
 
 /// Lays all units end to end, each as its overhead and then its tiles, and walks one worker's
-/// share.
+/// share. The plan makes sure that the whole fits 31 bits.
 class WorkerShare {
  public:
   /// By whole warps.
   __device__ __forceinline__ void locate(const Work& work) {
-    const Sizes& sizes = work.problem.sizes;
-    const auto [worker, chunk] = work.plan.by_chunks.divide(blockIdx.x);
-    const auto weight_at = [&](int row) -> std::int64_t {
-      return row < sizes.batch ? weight_of(span_of(work.problem, row)) : 0;
+    const Attention& problem = work.problem;
+    const int batch = problem.sizes.batch;
+    const int kv_heads = problem.sizes.kv_heads;
+    const auto length_at = [&](int row) { return fresh_length(problem, std::min(row, batch - 1)); };
+    const auto weight_at = [&](int row, IntegerWords length) {
+      return row < batch ? weight_of(span_of(problem, length)) : 0;
     };
-    std::int64_t own_total = 0;
-#pragma unroll 4
-    for (int row = lane_index(); row < sizes.batch; row += kWarp) own_total += weight_at(row);
-    const std::int64_t total = warp_sum(own_total) * sizes.kv_heads;
-    size_ = std::max<std::int64_t>(ceil_div(total, work.plan.schedule.workers), int{kLeastShare});
-    std::int64_t before = worker * size_;
-    left_ = std::min(size_, total - before);
-    if (threadIdx.x == 0 && chunk == 0 && work.plan.units > work.plan.schedule.workers) {
-      work.splits[worker].pieces = 0;
+    const IntegerWords first_length = length_at(lane_index());
+    int own_total = 0;
+#pragma unroll 2
+    for (int rows = kWarp; rows < batch; rows += kWarp) {
+      own_total += weight_at(rows + lane_index(), length_at(rows + lane_index()));
     }
+    own_total += weight_at(lane_index(), first_length);
+    const int total = __reduce_add_sync(kAllLanes, own_total) * kv_heads;
+    size_ = std::max(work.plan.by_workers.divide(total - 1).quotient + 1, int{kLeastShare});
+    int before = work.plan.by_chunks.divide(blockIdx.x).quotient * size_;
+    left_ = std::min(size_, total - before);
     if (left_ <= 0) return;
 
-    for (int rows = 0;; rows += kWarp) {
-      const std::int64_t weight = weight_at(rows + lane_index());
-      const std::int64_t through = warp_running_sum(weight) * sizes.kv_heads;
+    IntegerWords length = first_length;
+#pragma unroll 1
+    for (int rows = 0;; length = length_at(rows + lane_index())) {
+      const int weight = weight_at(rows + lane_index(), length);
+      const int through = warp_running_sum(weight) * kv_heads;
       const unsigned past = __ballot_sync(kAllLanes, through > before);
       if (past != 0) {
         const int lane = __ffs(past) - 1;
-        const std::int64_t unit_weight = shuffle(weight, lane);
-        before -= shuffle(through, lane) - unit_weight * sizes.kv_heads;
-        const std::int64_t kv_head = before / unit_weight;
-        unit_ = (rows + lane) * sizes.kv_heads + static_cast<int>(kv_head);
-        offset_ = static_cast<int>(before - kv_head * unit_weight);
+        const int unit_weight = shuffle(weight, lane);
+        before -= shuffle(through, lane) - unit_weight * kv_heads;
+        const int kv_head = static_cast<unsigned>(before) / unit_weight;
+        unit_ = (rows + lane) * kv_heads + kv_head;
+        offset_ = before - kv_head * unit_weight;
+        length_ = shuffle(length, lane);
         return;
       }
       before -= shuffle(through, kWarp - 1);
+      rows += kWarp;
+      // As a hint, the lengths may have changed since they were added up.
+      if (rows >= batch) {
+        left_ = 0;
+        return;
+      }
     }
   }
 
   [[nodiscard]] __device__ __forceinline__ bool has_more() const { return left_ > 0; }
 
-  /// Whoever starts a unit records how it is split.
-  __device__ __forceinline__ Segment next(const Work& work) {
+  template <bool Plain>
+  [[nodiscard]] __device__ __forceinline__ Segment segment(const Work& work) const {
     const Plan& plan = work.plan;
-    const auto [worker, chunk] = plan.by_chunks.divide(blockIdx.x);
-    const Assignment assignment = assignment_of(plan, unit_, chunk);
-    const Span span = span_of(work.problem, assignment.row);
+    const Span span = span_of(work.problem, length_);
     const int weight = weight_of(span);
-    const int end = static_cast<int>(std::min<std::int64_t>(weight, offset_ + left_));
+    const int end = std::min(weight, offset_ + left_);
     const bool starts = offset_ == 0;
     const bool ends = end == weight;
-    if (threadIdx.x == 0 && chunk == 0 && starts) {
-      const int pieces = ends ? 1 : 1 + static_cast<int>(ceil_div(weight - end, size_));
-      work.splits[plan.units > plan.schedule.workers ? worker : unit_] = {unit_, worker, pieces,
-                                                                          span.skipped};
-    }
-    const auto tile_at = [&](int offset) {
-      return first_tile(span) + std::max(offset - kUnitOverhead, 0);
+    const auto position_at = [&](int offset) {
+      return first_tile_position(span) + std::max(offset - kUnitOverhead, 0) * kTileKeys;
     };
-    const Segment segment{assignment,
-                          span,
-                          tile_at(offset_),
-                          plan.schedule.warps,
-                          tile_at(end),
-                          ends && work.problem.appends() && !span.skipped,
-                          starts && ends ? -1 : piece_of(blockIdx.x, starts)};
-    left_ -= end - offset_;
+    return {assignment_of(plan, unit_, plan.by_chunks.divide(blockIdx.x).remainder),
+            span,
+            position_at(offset_),
+            warps_of<Plain>(plan) * kTileKeys,
+            position_at(end),
+            ends && work.problem.appends() && !span.skipped,
+            starts && ends ? -1 : piece_of(blockIdx.x, starts),
+            offset_ + left_ <= weight};
+  }
+
+  /// Before any segment: a worker that starts no unit has cut none.
+  static __device__ __forceinline__ void clear_split(const Work& work) {
+    const Plan& plan = work.plan;
+    const auto [worker, chunk] = plan.by_chunks.divide(blockIdx.x);
+    if (threadIdx.x == 0 && chunk == 0 && plan.units > plan.schedule.workers)
+      work.splits[worker].pieces = 0;
+  }
+
+  /// Moves past the segment. Whoever starts a unit records how it is split.
+  __device__ __forceinline__ void advance(const Work& work, const Segment& segment) {
+    const Plan& plan = work.plan;
+    const auto [worker, chunk] = plan.by_chunks.divide(blockIdx.x);
+    left_ -= weight_of(segment.span) - offset_;
+    if (threadIdx.x == 0 && chunk == 0 && offset_ == 0) {
+      const int pieces = 1 + static_cast<unsigned>(std::max(-left_, 0) + size_ - 1) / size_;
+      work.splits[plan.units > plan.schedule.workers ? worker : unit_] = {unit_, worker, pieces,
+                                                                          segment.span.skipped};
+    }
     offset_ = 0;
     ++unit_;
-    return segment;
+    if (has_more()) length_ = fresh_length(work.problem, plan.by_kv_heads.divide(unit_).quotient);
   }
 
   static __device__ __forceinline__ int piece_of(int block, bool starts_unit) {
@@ -127,13 +172,16 @@ class WorkerShare {
 
  private:
   static __device__ __forceinline__ int weight_of(const Span& span) {
-    return kUnitOverhead + end_tile(span) - first_tile(span);
+    return kUnitOverhead +
+           static_cast<unsigned>(span.cached - first_tile_position(span) + kTileKeys - 1) /
+               kTileKeys;
   }
 
-  std::int64_t size_ = 0;
-  std::int64_t left_ = 0;
+  int size_ = 0;
+  int left_ = 0;
   int unit_ = 0;
   int offset_ = 0;
+  IntegerWords length_{};
 };
 
 }  // namespace warpfuse::cuda::decoding

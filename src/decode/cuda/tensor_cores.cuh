@@ -18,6 +18,7 @@ struct TensorCores {
   using Stored = Cached;
   static constexpr int kDim = Dim;
   static constexpr int kQueryTiles = QueryTiles;
+  static constexpr bool kOnTensorCores = true;
 
   /// An 8-bit cache widens to f16 in registers, whatever the queries' dtype.
   static constexpr bool kWidens = sizeof(Stored) == 1;
@@ -34,29 +35,37 @@ struct TensorCores {
     }
   }
 
+  /// For an 8-bit cache: the power of two that moves a query, which may be bf16, into f16's range.
+  static __device__ __forceinline__ float2 scale_and_inverse(float largest) {
+    const int shift = std::min(15 + 127 - (__float_as_int(largest) >> 23), 64);
+    return {__int_as_float((127 + shift) << 23), __int_as_float((127 - shift) << 23)};
+  }
+
+  /// A lane gets four adjacent bytes of an 8-bit key, where a product expects two pairs, eight
+  /// apart.
+  static __device__ __forceinline__ int column_of(int channel) {
+    return kWidens ? (channel & ~14) | (channel & 2) << 2 | (channel & 12) >> 1 : channel;
+  }
+
   /// By a whole warp. Returns what the query's scores must be multiplied by.
   template <int Count>
   static __device__ __forceinline__ float put_query(char* queries, int index,
                                                     const Pair (&pairs)[Count]) {
-    int shift = 0;
+    float2 scale{1, 1};
     if constexpr (kWidens) {
-      // A power of two moves bf16's range into f16's.
       float largest = 0;
       for (const Pair& pair : pairs)
         largest = fmaxf(largest, fmaxf(fabsf(pair.value[0]), fabsf(pair.value[1])));
-      const int exponent = (__reduce_max_sync(kAllLanes, __float_as_int(largest)) >> 23) - 127;
-      shift = std::min(15 - exponent, 64);
+      scale =
+          scale_and_inverse(__int_as_float(__reduce_max_sync(kAllLanes, __float_as_int(largest))));
     }
     for (const Pair& pair : pairs) {
       for (int side = 0; side < 2; ++side) {
-        // A lane gets four adjacent bytes of a key, where a product expects two pairs, eight apart.
-        const int c = pair.channel[side];
-        const int column = kWidens ? (c & ~14) | (c & 2) << 2 | (c & 12) >> 1 : c;
-        Queries::at(queries, index, column) =
-            convert<Element>(pair.value[side] * power_of_two(shift));
+        Queries::at(queries, index, column_of(pair.channel[side])) =
+            convert<Element>(pair.value[side] * scale.x);
       }
     }
-    return power_of_two(-shift);
+    return scale.y;
   }
 
   /// scores[t][2h + j] is of key r + 8h and query 8t + 2c + j.
@@ -65,8 +74,7 @@ struct TensorCores {
     const int lane = lane_index();
     const int key_offset = Keys::pack_offset(lane % 16, lane / 16, interleaved);
     const auto load_keys = [&](unsigned(&matrices)[4], int pack) {
-      load_matrices(matrices,
-                    shared_address(keys) + (key_offset ^ pack * Keys::pack_step(interleaved)));
+      load_matrices(matrices, shared_address(keys) + Keys::advanced(key_offset, pack, interleaved));
     };
     float odd_steps[QueryTiles][4]{};  // a second chain, if there is only one to hide the latency
 #pragma unroll
@@ -86,9 +94,10 @@ struct TensorCores {
 #pragma unroll
       for (int t = 0; t < QueryTiles; ++t) {
         unsigned b[4];
-        load_matrices(b, shared_address(queries) +
-                             Queries::pack_offset(lane % 8, channel / 8 + lane / 8) +
-                             t * Queries::kBytes / 2);
+        load_matrices(b,
+                      shared_address(queries) +
+                          Queries::advanced(Queries::pack_offset(lane % 8, lane / 8), channel / 8) +
+                          t * Queries::kBytes / 2);
         multiply_add<Element>(scores[t], a[0], b[0], b[1]);
         multiply_add<Element>(QueryTiles == 1 ? odd_steps[t] : scores[t], a[1], b[2], b[3]);
       }
@@ -117,7 +126,7 @@ struct TensorCores {
 #pragma unroll
     for (int pack = 0; pack < Keys::kPacks; pack += 2) {
       unsigned a[4];
-      load_transposed(a, shared_address(values) + (offset ^ pack * kPackBytes));
+      load_transposed(a, shared_address(values) + Keys::advanced(offset, pack));
       if constexpr (kWidens) {
         // Transposing moved pairs of bytes: each register holds two channels of two keys.
 #pragma unroll
@@ -136,11 +145,6 @@ struct TensorCores {
   static __device__ __forceinline__ int channel_of(int n, int h) {
     const int r = lane_index() / 4;
     return 16 * n + (kWidens ? 2 * r + h : r + 8 * h);
-  }
-
- private:
-  static __device__ __forceinline__ float power_of_two(int exponent) {
-    return __int_as_float((127 + exponent) << 23);
   }
 };
 

@@ -13,15 +13,17 @@ struct Tile {
   static constexpr int kPacks = Dim / kWidth;
   static constexpr int kBytes = kTileKeys * kPacks * kPackBytes;
 
-  /// The offset of pack p is also that of pack 0, xor p·pack_step.
-  static __device__ __forceinline__ int pack_step(bool interleaved) {
-    return interleaved ? kTileKeys * kPackBytes : kPackBytes;
+  static __device__ __forceinline__ int pack_offset(int row, int pack, bool interleaved = false) {
+    if (interleaved) return (pack * kTileKeys + row) * kPackBytes;
+    const int shuffle = kPacks >= 8 ? row & 7 : row >> 1 & 3;
+    return (row * kPacks + (pack ^ shuffle)) * kPackBytes;
   }
 
-  static __device__ __forceinline__ int pack_offset(int row, int pack, bool interleaved = false) {
-    const int shuffle = kPacks >= 8 ? row % 8 : row / 2 % 4;
-    const int first = (interleaved ? row : row * kPacks + shuffle) * kPackBytes;
-    return first ^ pack * pack_step(interleaved);
+  /// From the offset of pack p to that of pack p + `packs`, if the two numbers share no bit. Only
+  /// the lowest three bits are permuted, so most of this folds into an instruction's address.
+  static __device__ __forceinline__ int advanced(int offset, int packs, bool interleaved = false) {
+    if (interleaved) return offset + packs * kTileKeys * kPackBytes;
+    return (offset ^ packs % 8 * kPackBytes) + packs / 8 * 8 * kPackBytes;
   }
 
   static __device__ __forceinline__ Stored& at(char* tile, int row, unsigned channel,
@@ -34,7 +36,7 @@ struct Tile {
 /// Zeroes each row of a tile that holds a NaN or an infinity, and returns a bit for each. A weight
 /// of 0 would not keep such a value from the queries that do not see it.
 template <class Stored, int Dim>
-__device__ __noinline__ unsigned clear_non_finite_rows(char* tile) {
+__device__ __forceinline__ unsigned clear_non_finite_rows(char* tile) {
   using Layout = Tile<Stored, Dim>;
   // Adding its lowest bit to a field of all ones carries into the sign.
   constexpr unsigned kField = std::is_same_v<Stored, float>      ? 0x7f800000U
@@ -47,7 +49,7 @@ __device__ __noinline__ unsigned clear_non_finite_rows(char* tile) {
     return *reinterpret_cast<uint4*>(tile + Layout::pack_offset(row, p + lane_index() / kTileKeys));
   };
   unsigned carries = 0;
-#pragma unroll 4
+#pragma unroll 2
   for (int p = 0; p < Layout::kPacks; p += 2) {
     const uint4 words = pack(p);
     for (const unsigned word : {words.x, words.y, words.z, words.w})

@@ -10,7 +10,7 @@ namespace warpfuse::cuda::decoding {
 template <int Dim>
 inline constexpr int kResultPitch = Dim + 4;
 
-template <class Cores>
+template <class Cores, bool Plain>
 class WarpAttention {
   using Stored = typename Cores::Stored;
   static constexpr int kDim = Cores::kDim;
@@ -19,60 +19,64 @@ class WarpAttention {
   using Scores = float[kTiles][4];
 
  public:
-  __device__ __forceinline__ WarpAttention(const Work& work, const Segment& segment, char* shared)
+  __device__ __forceinline__ WarpAttention(const Work& work, const Segment& segment, float scale)
       : work_(work),
         span_(segment.span),
-        shared_(shared),
-        queries_(work.plan.queries_in(segment.chunk)) {
-    for (auto& pair : states_) pair[0] = pair[1] = {kLowest<float>, 0};
+        queries_(work.plan.queries_in(segment.chunk)),
+        seen_from_(span_.first_query + work.problem.sizes.tokens - work.problem.scoring.window),
+        seen_until_(adjusts() ? 0 : std::min(span_.cached, span_.first_query + 1)) {
+    each_query([&](int t, int j) {
+      states_[t][j] = {kLowest<float>, 0};
+      scales_[t][j] = Cores::kWidens ? scale * notes(t, j).factor : scale;
+    });
   }
 
   /// Of the 16 keys from `first_key` on, those before `end` are in `tile`, once `await_tile`
   /// returns.
   template <class Await>
   __device__ __forceinline__ void add(char* tile, int first_key, int end, const Await& await_tile) {
-    const Attention& problem = work_.problem;
-    const int last_query = span_.first_query + problem.sizes.tokens - 1;
-    const bool plain = !work_.plan.adjusts_scores &&
-                       first_key + kTileKeys <= std::min(end, span_.first_query + 1) &&
-                       last_query - first_key < problem.scoring.window;
-    Scores terms{};
+    const bool all_seen = first_key >= seen_from_ && first_key + kTileKeys <= seen_until_;
+    Scores terms;
     bool hides_a_value = false;
-    if (!plain) hides_a_value = find_terms(first_key, end, terms);
+    if (!all_seen) hides_a_value = find_terms(first_key, end, terms);
     await_tile();
 
     Scores scores{};
-    Cores::score(shared_, tile, work_.plan.fetch_keys == Fetch::interleaved, scores);
-    each_score([&](int t, int i) { scores[t][i] *= notes(t, i % 2).scale; });
+    Cores::score(shared_at(0), tile, work_.plan.fetch_keys == Fetch::interleaved, scores);
+    each_score([&](int t, int i) { scores[t][i] *= scales_[t][i % 2]; });
     char* values = tile + Tile<Stored, kDim>::kBytes;
-    if (!plain) apply_terms(terms, hides_a_value, values, scores);
+    if (!all_seen) apply_terms(terms, hides_a_value, values, scores);
     to_weights(scores);
     Cores::accumulate(values, scores, sums_);
   }
 
   /// `results` has a row of kResultPitch for each query.
-  __device__ __forceinline__ void leave(float* results, float value_scale) {
+  __device__ __forceinline__ void leave(float* results) {
 #pragma unroll
-    for (int t = 0; t < kTiles; ++t) {
-#pragma unroll
-      for (int j = 0; j < 2; ++j) {
-        State state = states_[t][j];
-        for (int mask = 4; mask < kWarp; mask *= 2) state.sum += shuffle_xor(state.sum, mask);
-        if (query(t, j) >= queries_) continue;
-        float* row = results + query(t, j) * kResultPitch<kDim>;
-#pragma unroll
-        for (int n = 0; n < kDim / 8; ++n) {
-          row[Cores::channel_of(n / 2, n % 2)] = sums_[t][n / 2][n % 2 * 2 + j] * value_scale;
-        }
-        if (key(0) == 0) *reinterpret_cast<State*>(row + kDim) = state;
-      }
+    for (int mask = 4; mask < kWarp; mask *= 2) {
+      each_query([&](int t, int j) { states_[t][j].sum += shuffle_xor(states_[t][j].sum, mask); });
     }
+    each_query([&](int t, int j) {
+      if (query(t, j) >= queries_) return;
+      float* row = results + query(t, j) * kResultPitch<kDim>;
+#pragma unroll
+      for (int n = 0; n < kDim / 8; ++n) {
+        row[Cores::channel_of(n / 2, n % 2)] = sums_[t][n / 2][n % 2 * 2 + j];
+      }
+      if (key(0) == 0) *reinterpret_cast<State*>(row + kDim) = states_[t][j];
+    });
   }
 
  private:
   static __device__ __forceinline__ int key(int h) { return lane_index() / 4 + 8 * h; }
   static __device__ __forceinline__ int query(int t, int j) {
     return t * kTileQueries + lane_index() % 4 * 2 + j;
+  }
+
+  template <class F>
+  static __device__ __forceinline__ void each_query(const F& f) {
+#pragma unroll
+    for (int i = 0; i < 2 * kTiles; ++i) f(i / 2, i % 2);
   }
 
   template <class F>
@@ -83,9 +87,10 @@ class WarpAttention {
 
   /// The columns past the last query are zeros, scored as that one is.
   __device__ __forceinline__ const QueryNotes& notes(int t, int j) const {
-    return reinterpret_cast<const QueryNotes*>(
-        shared_ + work_.plan.shared.notes)[std::min(query(t, j), queries_ - 1)];
+    return notes_of(work_.plan, std::min(query(t, j), queries_ - 1));
   }
+
+  __device__ __forceinline__ bool adjusts() const { return !Plain && work_.plan.adjusts_scores; }
 
   /// What is added to each score: -inf where the query does not see the key. Returns whether that
   /// is so for any key that was fetched.
@@ -93,7 +98,8 @@ class WarpAttention {
     const Scoring& scoring = work_.problem.scoring;
     // The loads are clamped, not skipped, so that they are all in flight together.
     const auto slot = [&](int i) { return std::min(first_key + key(i / 2), end - 1); };
-    if (work_.plan.adjusts_scores) {
+    each_score([&](int t, int i) { terms[t][i] = 0; });
+    if (adjusts()) {
       if (scoring.bias.given()) {
         visit_real(scoring.bias.dtype, [&]<class Bias>(Tag<Bias>) {
           each_score([&](int t, int i) {
@@ -124,8 +130,8 @@ class WarpAttention {
     each_score([&](int t, int i) {
       const int position = first_key + key(i / 2);
       const bool fetched = position >= span_.first && position < end;
-      if (!fetched || !sees(scoring, notes(t, i % 2).slot, position))
-        terms[t][i] = kMinusInfinity<float>;
+      const bool seen = sees(scoring, notes(t, i % 2).slot, position);
+      terms[t][i] = fetched && seen ? terms[t][i] : kMinusInfinity<float>;
       hides_a_value |= fetched && terms[t][i] == kMinusInfinity<float>;
     });
     return __any_sync(kAllLanes, hides_a_value);
@@ -133,7 +139,7 @@ class WarpAttention {
 
   __device__ __forceinline__ void apply_terms(const Scores& terms, bool hides_a_value, char* values,
                                               Scores& scores) const {
-    if (const float softcap = work_.problem.scoring.softcap; softcap != 0) {
+    if (const float softcap = work_.problem.scoring.softcap; adjusts() && softcap != 0) {
       each_score([&](int t, int i) { scores[t][i] = capped(scores[t][i], softcap); });
     }
     if constexpr (!std::is_same_v<Stored, std::int8_t>) {
@@ -157,18 +163,23 @@ class WarpAttention {
     bool rises = false;
     each_score([&](int t, int i) { rises |= scores[t][i] > states_[t][i % 2].peak; });
     if (__any_sync(kAllLanes, rises)) {
+      float peaks[kTiles][2];
+      each_query([&](int t, int j) {
+        peaks[t][j] = fmaxf(states_[t][j].peak, fmaxf(scores[t][j], scores[t][j + 2]));
+      });
 #pragma unroll
-      for (int q = 0; q < 2 * kTiles; ++q) {
-        const int t = q / 2;
-        const int j = q % 2;
+      for (int mask = 4; mask < kWarp; mask *= 2) {
+        each_query([&](int t, int j) {
+          peaks[t][j] = fmaxf(peaks[t][j], shuffle_xor(peaks[t][j], mask));
+        });
+      }
+      each_query([&](int t, int j) {
         State& state = states_[t][j];
-        float peak = fmaxf(state.peak, fmaxf(scores[t][j], scores[t][j + 2]));
-        for (int mask = 4; mask < kWarp; mask *= 2) peak = fmaxf(peak, shuffle_xor(peak, mask));
-        const float factor = exp_below(state.peak, peak);
-        state = {peak, state.sum * factor};
+        const float factor = exp_below(state.peak, peaks[t][j]);
+        state = {peaks[t][j], state.sum * factor};
 #pragma unroll
         for (int n = 0; n < kDim / 8; ++n) sums_[t][n / 2][n % 2 * 2 + j] *= factor;
-      }
+      });
     }
     each_score([&](int t, int i) {
       scores[t][i] = exp_below(scores[t][i], states_[t][i % 2].peak);
@@ -178,8 +189,11 @@ class WarpAttention {
 
   const Work& work_;
   Span span_;
-  char* shared_;
   int queries_;
+  /// The positions that every query sees, with no term added.
+  int seen_from_;
+  int seen_until_;
+  float scales_[kTiles][2];
   State states_[kTiles][2];
   float sums_[kTiles][kDim / 16][4]{};
 };

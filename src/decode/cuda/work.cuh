@@ -16,6 +16,25 @@ struct Work {
   Split* splits;
 };
 
+/// A plain call has a kernel for each kind of Schedule. One more serves all other calls.
+enum class Route : std::uint8_t { plain_clusters, plain_workers, general };
+
+template <bool Plain>
+__device__ __forceinline__ int warps_of(const Plan& plan) {
+  return Plain ? kMostWarps : plan.schedule.warps;
+}
+
+/// Of the block. Offsets say less than pointers, and so cost a GPU less.
+template <class T = char>
+__device__ __forceinline__ T* shared_at(int offset) {
+  extern __shared__ __align__(128) char shared[];
+  return reinterpret_cast<T*>(shared + offset);
+}
+
+__device__ __forceinline__ QueryNotes& notes_of(const Plan& plan, int query) {
+  return shared_at<QueryNotes>(plan.shared.notes)[query];
+}
+
 /// One chunk of one unit.
 struct Assignment {
   int row;
@@ -45,6 +64,12 @@ __device__ __forceinline__ Query query_of(const Plan& plan, const Assignment& as
   const auto [token, member] =
       plan.by_group.divide(assignment.chunk * plan.shape.queries() + index);
   return {token, assignment.kv_head * plan.group + member};
+}
+
+__device__ __forceinline__ Destination destination_of(const Results& results, int row,
+                                                      Query query) {
+  return {results.out.offset(row, query.token, query.head),
+          results.lse.offset(row, query.token, query.head), query.head};
 }
 
 /// Launches the kernel for the plan's shape. Each is instantiated in a file of its own.
