@@ -1,5 +1,6 @@
 // Decode attention on the CPU: append, sweep each job's keys, and merge the rows that were split.
 #include <algorithm>
+#include <optional>
 
 #include "core/dispatch.hpp"
 #include "core/scratch.hpp"
@@ -23,7 +24,7 @@ class Partials {
 
   [[nodiscard]] Partial at(int partial, int query) const {
     const std::int64_t index = std::int64_t{partial} * queries_ + query;
-    float* sums = scratch_.as<float>();
+    auto* sums = scratch_.as<float>();
     return {reinterpret_cast<State*>(sums + count_ * dim_) + index, sums + index * dim_};
   }
 
@@ -63,12 +64,17 @@ class Worker {
       : problem_(problem), partials_(partials), cursor_(schedule), sweep_(problem) {}
 
   void operator()(std::int64_t task) {
-    cursor_.for_each_job(task, [this](const Job& job) { run(job); });
+    std::optional<Job> waiting;
+    cursor_.for_each_job(task, [&](const Job& job) {
+      if (waiting) run(*waiting, &job);
+      waiting = job;
+    });
+    if (waiting) run(*waiting, nullptr);
   }
 
  private:
-  void run(const Job& job) {
-    sweep_.run(job);
+  void run(const Job& job, const Job* following) {
+    sweep_.run(job, following);
     for (int q = 0; q < job.bundle.kv_heads * job.bundle.queries; ++q) {
       const Partial result = sweep_.result(q);
       if (job.parts == 1) {

@@ -2,11 +2,10 @@
 // up to four queries.
 #include "decode/cpu/kernels.hpp"
 
-#include <cmath>
-#include <cstring>
+#include <algorithm>
+#include <cstdint>
 
 #include "core/softmax_state.hpp"
-#include "cpu/per_type.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "decode/cpu/kernels.cpp"
@@ -28,7 +27,7 @@ constexpr int kSumsInRegisters = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 8 : 16;
 /// Between requests for memory. Longer bursts of them would stall the arithmetic.
 constexpr int kKeysInShare = 4;
 
-/// Asks for what is upcoming in `shares` even shares.
+/// Asks for what is upcoming, spread evenly over `shares` shares of a kernel's work.
 class Prefetcher {
  public:
   Prefetcher(const Upcoming& upcoming, int shares) : upcoming_(upcoming), shares_(shares) {}
@@ -36,18 +35,35 @@ class Prefetcher {
   HWY_INLINE void fetch(int shares = 1) {
     for (credit_ += shares * upcoming_.runs.count; credit_ >= shares_; credit_ -= shares_) {
       const std::byte* run = upcoming_.runs.base + *upcoming_.runs.offsets++;
-      // Into L2: asking for L1 gave 60% of the bandwidth on Zen 4.
-      for (int byte = 0; byte < upcoming_.run_bytes; byte += kCacheLine) {
-        __builtin_prefetch(run + byte, /*rw=*/0, /*locality=*/2);
-      }
+      const std::byte* end = run + upcoming_.run_bytes;
+      for (; end - run >= 4 * kCacheLine; run += 4 * kCacheLine) fetch_lines<4>(run);
+      for (; run < end; run += kCacheLine) fetch_lines<1>(run);
     }
   }
 
  private:
+  /// Into L2: asking for L1 gave 60% of the bandwidth on Zen 4.
+  template <int Lines>
+  static HWY_INLINE void fetch_lines(const std::byte* first) {
+    for (int i = 0; i < Lines; ++i) __builtin_prefetch(first + i * kCacheLine, 0, /*locality=*/2);
+  }
+
   Upcoming upcoming_;
   int shares_;
   int credit_ = 0;
 };
+
+/// Calls `f` with each block of the queries, and with the block's size as a template argument.
+template <class F>
+HWY_INLINE void for_each_block(const Queries& queries, const F& f) {
+  for (int q = 0; q < queries.count; q += kBlockQueries) {
+    const Queries block = queries.slice(q, std::min(queries.count - q, kBlockQueries));
+    if (block.count == 1) f.template operator()<1>(block);
+    if (block.count == 2) f.template operator()<2>(block);
+    if (block.count == 3) f.template operator()<3>(block);
+    if (block.count == 4) f.template operator()<4>(block);
+  }
+}
 
 using Quad = hn::Full128<float>;
 
@@ -72,6 +88,25 @@ HWY_INLINE hn::Vec<Quad> totals(const Vec* v) {
 /// How many keys a block of queries scores at once.
 constexpr int keys_at_once(int queries) { return 4 * queries <= kSumsInRegisters ? 4 : 2; }
 
+/// Adds one step of channels to the dot products, which are [query, keys_at_once(Count)].
+template <int Count, int Keys, class Stored>
+HWY_INLINE void score_step(const Queries queries, const Stored* const* rows, std::int64_t channel,
+                           Vec* dots) {
+  Vec keys[Keys][2];
+  WARPFUSE_UNROLLED
+  for (int k = 0; k < Keys; ++k) widen(rows[k] + channel, keys[k][0], keys[k][1]);
+  WARPFUSE_UNROLLED
+  for (int i = 0; i < 2 * Count; ++i) {
+    const int q = i % Count;
+    const int side = i / Count;
+    const Vec query =
+        in_register(Floats::load(queries.channels + q * queries.pitch + channel + side * kLanes));
+    Vec* dot = dots + q * keys_at_once(Count);
+    WARPFUSE_UNROLLED
+    for (int k = 0; k < Keys; ++k) dot[k] = hn::MulAdd(query, keys[k][side], dot[k]);
+  }
+}
+
 template <class Stored, int Count>
 HWY_INLINE void score_keys(const Queries queries, const Rows keys, int first) {
   constexpr int kKeys = keys_at_once(Count);
@@ -83,24 +118,14 @@ HWY_INLINE void score_keys(const Queries queries, const Rows keys, int first) {
   Vec dots[round_up(Count * kKeys, 4)];
   WARPFUSE_UNROLLED
   for (Vec& dot : dots) dot = Floats::zero();
-  std::int64_t channel = 0;
-  do {
-    Vec key[kKeys][2];
+  // The widened keys get half as many registers as the sums.
+  constexpr int kWidened = kSumsInRegisters / 4;
+  for (std::int64_t channel = 0; channel < queries.pitch; channel += kStep) {
     WARPFUSE_UNROLLED
-    for (int k = 0; k < kKeys; ++k) widen(rows[k] + channel, key[k][0], key[k][1]);
-    WARPFUSE_UNROLLED
-    for (int i = 0; i < 2 * Count; ++i) {
-      const int q = i % Count;
-      const int side = i / Count;
-      const Vec query =
-          in_register(Floats::load(queries.channels + q * queries.pitch + channel + side * kLanes));
-      WARPFUSE_UNROLLED
-      for (int k = 0; k < kKeys; ++k) {
-        dots[q * kKeys + k] = hn::MulAdd(query, key[k][side], dots[q * kKeys + k]);
-      }
+    for (int k = 0; k < kKeys; k += kWidened) {
+      score_step<Count, kWidened>(queries, rows + k, channel, dots + k);
     }
-    channel += kStep;
-  } while (channel < queries.pitch);
+  }
   WARPFUSE_UNROLLED
   for (int q = 0; q < Count; q += 4 / kKeys) {
     const auto four = totals(&dots[q * kKeys]);
@@ -115,25 +140,16 @@ HWY_INLINE void score_keys(const Queries queries, const Rows keys, int first) {
   }
 }
 
-template <class Stored, int Count>
-HWY_INLINE void score_block(const Queries queries, const Rows keys, Prefetcher& prefetcher) {
-  for (int first = 0; first < keys.count; first += keys_at_once(Count)) {
-    if (first % kKeysInShare == 0) prefetcher.fetch();
-    score_keys<Stored, Count>(queries, keys, first);
-  }
-}
-
 template <class Stored>
 void score(const Queries& queries, const Rows& keys, const Upcoming& upcoming) {
   Prefetcher prefetcher(
       upcoming, ceil_div(queries.count, kBlockQueries) * ceil_div(keys.count, kKeysInShare));
-  for (int q = 0; q < queries.count; q += kBlockQueries) {
-    const Queries block = queries.slice(q, std::min(queries.count - q, kBlockQueries));
-    if (block.count == 1) score_block<Stored, 1>(block, keys, prefetcher);
-    if (block.count == 2) score_block<Stored, 2>(block, keys, prefetcher);
-    if (block.count == 3) score_block<Stored, 3>(block, keys, prefetcher);
-    if (block.count == 4) score_block<Stored, 4>(block, keys, prefetcher);
-  }
+  for_each_block(queries, [&, keys]<int Count>(const Queries block) HWY_ATTR {
+    for (int first = 0; first < keys.count; first += keys_at_once(Count)) {
+      if (first % kKeysInShare == 0) prefetcher.fetch();
+      score_keys<Stored, Count>(block, keys, first);
+    }
+  });
 }
 
 /// The tile is summed apart and then added, which keeps the chains of roundings short.
@@ -186,13 +202,9 @@ template <class Stored>
 void accumulate(const Queries& queries, const Rows& values, const Upcoming& upcoming) {
   Prefetcher prefetcher(upcoming, ceil_div(queries.count, kBlockQueries) * (queries.pitch / kStep) *
                                       ceil_div(values.count, kKeysInShare));
-  for (int q = 0; q < queries.count; q += kBlockQueries) {
-    const Queries block = queries.slice(q, std::min(queries.count - q, kBlockQueries));
-    if (block.count == 1) accumulate_block<Stored, 1>(block, values, prefetcher);
-    if (block.count == 2) accumulate_block<Stored, 2>(block, values, prefetcher);
-    if (block.count == 3) accumulate_block<Stored, 3>(block, values, prefetcher);
-    if (block.count == 4) accumulate_block<Stored, 4>(block, values, prefetcher);
-  }
+  for_each_block(queries, [&]<int Count>(const Queries block) HWY_ATTR {
+    accumulate_block<Stored, Count>(block, values, prefetcher);
+  });
 }
 
 /// Near 0, where 1 - e^-2x would cancel, it takes Taylor's series.

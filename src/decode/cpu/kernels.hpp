@@ -1,6 +1,7 @@
 // The SIMD steps that take some queries through one tile of keys: score, weigh, accumulate.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -25,7 +26,7 @@ constexpr KeySet keys_before(int end) {
 
 inline constexpr KeySet kWholeTile = keys_before(kTileKeys);
 
-/// A tile's keys or values, each with its channels side by side. Those past `count` are readable.
+/// A tile's keys or values, each with its channels side by side. Keys past `count` are readable.
 struct Rows {
   const std::byte* base;
   const std::int64_t* offsets;

@@ -46,6 +46,22 @@ KeySet read_bias(const Array<4>& bias, std::int64_t offset, int count, float* to
   return keys_where(count, [&](std::int64_t key) { return to[key] != kMinusInfinity<float>; });
 }
 
+/// Moves the weights of the keys `seen` to the front, and gives their values.
+Rows keep_only(KeySet seen, const Queries& queries, const Rows& values, TileOffsets& offsets) {
+  const int leading = std::countr_one(seen);
+  if (seen == keys_before(leading)) return {values.base, values.offsets, leading};
+  int count = 0;
+  for (; seen != 0; seen &= seen - 1, ++count) {
+    const int key = std::countr_zero(seen);
+    offsets[count] = values.offsets[key];
+    for (int q = 0; q < queries.count; ++q) {
+      float* weights = queries.scores + q * kTileKeys;
+      weights[count] = weights[key];
+    }
+  }
+  return {values.base, offsets.data(), count};
+}
+
 }  // namespace
 
 void Partial::absorb(const Partial& other, int dim) const {
@@ -63,14 +79,14 @@ Sweep::Sweep(const Attention& problem)
       keys_(problem.k_cache, problem.sizes.dim, pitch_),
       values_(problem.v_cache, problem.sizes.dim, pitch_) {}
 
-void Sweep::run(const Job& job) {
+void Sweep::run(const Job& job, const Job* following) {
   load_queries(job.bundle);
   const int count = job.bundle.kv_heads * job.bundle.queries;
   int begin = job.begin;
   do {
     const bool first = begin == job.begin;
     const int end = std::min(begin + kStretchKeys, job.end);
-    run_stretch(job, begin, end, first ? totals_.data() : stretch_sums_.data());
+    run_stretch(job, following, begin, end, first ? totals_.data() : stretch_sums_.data());
     for (int q = 0; q < count; ++q) {
       const auto& sums = tallies_[q].sums;
       State state{tallies_[q].peak, std::reduce(sums.begin(), sums.end())};
@@ -99,7 +115,7 @@ void Sweep::load_queries(const Bundle& bundle) {
   std::fill_n(scores_.begin(), count * kTileKeys, 0.0F);
 }
 
-void Sweep::run_stretch(const Job& job, int begin, int end, float* sums) {
+void Sweep::run_stretch(const Job& job, const Job* following, int begin, int end, float* sums) {
   const Bundle& bundle = job.bundle;
   const Queries all{bundle.kv_heads * bundle.queries,
                     pitch_,
@@ -112,9 +128,11 @@ void Sweep::run_stretch(const Job& job, int begin, int end, float* sums) {
   Tile tiles[2];
   Tile* tile = &tiles[0];
   Tile* next = &tiles[1];
-  tile->locate(problem_, bundle.row, bundle.span.cached, begin, job.end);
-  for (; tile->first < end; std::swap(tile, next)) {
-    next->locate(problem_, bundle.row, bundle.span.cached, tile->first + tile->count, job.end);
+  tile->locate(problem_, job, begin);
+  for (int first = begin; first < end; first += kTileKeys, std::swap(tile, next)) {
+    const bool moves_on = first + kTileKeys >= job.end && following != nullptr;
+    const Job& ahead = moves_on ? *following : job;
+    next->locate(problem_, ahead, moves_on ? ahead.begin : first + tile->count);
     if (find_terms(*tile, all.count) == 0) continue;
     for (int i = 0; i < bundle.kv_heads; ++i) {
       const int kv_head = bundle.first_kv_head + i;
@@ -128,7 +146,7 @@ void Sweep::run_stretch(const Job& job, int begin, int end, float* sums) {
       accumulate(queries, terms, values_.read(kv_head, tile->values, tile->count, stage_),
                  i + 1 < bundle.kv_heads
                      ? keys_.upcoming(kv_head + 1, tile->keys, tile->count)
-                     : keys_.upcoming(bundle.first_kv_head, next->keys, next->count));
+                     : keys_.upcoming(ahead.bundle.first_kv_head, next->keys, next->count));
     }
   }
 }
@@ -166,23 +184,17 @@ KeySet Sweep::find_terms(const Tile& tile, int count) {
   return by_any;
 }
 
-/// A weight of 0 would not hide a NaN. So queries that see the same keys go together, and in place
-/// of each value that they do not see, they get one that they do.
+/// A weight of 0 would not hide a NaN. So queries that see the same keys go together, without the
+/// others.
 void Sweep::accumulate(const Queries& queries, const Terms* terms, const Rows& values,
                        Upcoming upcoming) const {
   for (int begin = 0, end = 0; begin < queries.count; begin = end) {
     const KeySet seen = terms[begin].seen;
     while (end < queries.count && terms[end].seen == seen) ++end;
     if (seen == 0) continue;
-    Rows visible{values.base, values.offsets, static_cast<int>(std::bit_width(seen))};
+    const Queries alike = queries.slice(begin, end - begin);
     TileOffsets offsets;
-    if (seen != keys_before(visible.count)) {
-      for (int key = 0; key < visible.count; ++key) {
-        offsets[key] = values.offsets[(seen >> key & 1) != 0 ? key : visible.count - 1];
-      }
-      visible.offsets = offsets.data();
-    }
-    kernels_.accumulate(queries.slice(begin, end - begin), visible, upcoming);
+    kernels_.accumulate(alike, keep_only(seen, alike, values, offsets), upcoming);
     upcoming = {};
   }
 }

@@ -32,7 +32,8 @@ class Sweep {
  public:
   explicit Sweep(const Attention& problem);
 
-  void run(const Job& job);
+  /// It prefetches the first keys of the job that follows, unless that is null.
+  void run(const Job& job, const Job* following);
   /// Of the last job. It leaves out the values' scale.
   Partial result(int query) { return {&states_[query], &totals_[query * pitch_]}; }
 
@@ -41,7 +42,7 @@ class Sweep {
   using PerQuery = std::array<float, kBundleQueries * Length>;
 
   void load_queries(const Bundle& bundle);
-  void run_stretch(const Job& job, int begin, int end, float* sums);
+  void run_stretch(const Job& job, const Job* following, int begin, int end, float* sums);
   KeySet find_terms(const Tile& tile, int count);
   void accumulate(const Queries& queries, const Terms* terms, const Rows& values,
                   Upcoming upcoming) const;

@@ -41,9 +41,11 @@ bool evenly_spaced(const Rows& rows, std::int64_t bytes) {
 
 }  // namespace
 
-void Tile::locate(const Attention& problem, int row, int cached, int begin, int end) {
+void Tile::locate(const Attention& problem, const Job& job, int begin) {
+  const int row = job.bundle.row;
+  const int cached = job.bundle.span.cached;
   first = begin;
-  count = std::min(end - begin, kTileKeys);
+  count = std::min(job.end - begin, kTileKeys);
   if (count == 0) return;
   const Placement& placement = problem.placement;
   for (int i = 0; i < count;) {

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "decode/cpu/kernels.hpp"
+#include "decode/cpu/schedule.hpp"
 
 namespace warpfuse::cpu::attention {
 
@@ -18,8 +19,8 @@ struct Tile {
   TileOffsets keys;
   TileOffsets values;
 
-  /// Stops at `end`, and is empty if it starts there. Appended tokens must be in the cache already.
-  void locate(const Attention& problem, int row, int cached, int begin, int end);
+  /// Stops at the job's end, and may be empty. Appended tokens must be in the cache already.
+  void locate(const Attention& problem, const Job& job, int begin);
 };
 
 /// Holds a tile whose channels the kernels cannot read where they lie.

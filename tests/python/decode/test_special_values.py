@@ -15,7 +15,7 @@ from decode.cases import (
     typical_case,
 )
 from support import data
-from support.backends import once_on_each_device
+from support.backends import once_on_each_device, only_on
 from support.dtypes import BF16, F8, F16, F32, F64, I8, I32, limits
 from support.tolerances import assert_matches, assert_same_bits
 
@@ -175,6 +175,16 @@ def test_a_nan_or_inf_that_is_seen_shows(backend, rng, dtype, schedule, special)
     out, *_ = case.check(backend)
     finite = [[False, False], [False, False], [False, True], [True, True]]
     assert np.isfinite(out).all(-1).tolist() == finite
+
+
+@only_on("numpy")
+@each_dtype
+def test_hidden_keys_leave_an_infinite_result_infinite(backend, dtype):
+    keys, values = np.zeros((2, 1, 1, 4, 2), dtype)
+    values[0, 0] = [[np.nan, np.nan], [1, 1], [np.nan, np.nan], [np.inf, 3]]
+    mask = np.array([False, True, False, True])
+    out = wf.decode_attention(np.ones((1, 1, 2), dtype), keys, values, np.array([4]), mask=mask)
+    assert out.tolist() == [[[np.inf, 2]]]
 
 
 @each_schedule
