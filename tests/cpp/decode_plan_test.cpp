@@ -1,0 +1,125 @@
+// GPU kernel choice for decode attention, which needs no GPU.
+#include <gtest/gtest.h>
+
+#include <array>
+#include <random>
+
+#include "core/message.hpp"
+#include "cuda/tiling.hpp"
+#include "decode/cuda/plan.hpp"
+
+namespace warpfuse::cuda::decoding {
+namespace {
+
+constexpr DeviceTraits kHopper{
+    .multiprocessors = 132, .hopper = true, .largest_cluster = 16, .shared_bytes = 227 << 10};
+constexpr DeviceTraits kAmpere{.multiprocessors = 108, .hopper = false, .shared_bytes = 163 << 10};
+constexpr DeviceTraits kLeastShared{
+    .multiprocessors = 28, .hopper = false, .shared_bytes = 99 << 10};
+constexpr DeviceTraits kWidest{.multiprocessors = 188, .hopper = false, .shared_bytes = 99 << 10};
+
+/// Plans never read the data.
+template <int Rank>
+Array<Rank> dense(DType dtype, const std::array<std::int64_t, Rank>& shape) {
+  alignas(16) static std::array<std::byte, 16> somewhere;
+  Array<Rank> array{{somewhere.data(), dtype}};
+  std::int64_t stride = 1;
+  for (int axis = Rank - 1; axis >= 0; stride *= shape[axis--]) array.strides[axis] = stride;
+  return array;
+}
+
+Attention step(Sizes sizes, int capacity, DType dtype = DType::bf16, DType cached = DType::bf16) {
+  const Cache cache{dense<4>(cached, {sizes.batch, sizes.kv_heads, capacity, sizes.dim}),
+                    pack_width(cached)};
+  const Array<4> queries = dense<4>(dtype, {sizes.batch, sizes.tokens, sizes.heads, sizes.dim});
+  const Array<4> tokens = dense<4>(dtype, {sizes.batch, sizes.tokens, sizes.kv_heads, sizes.dim});
+  return {.sizes = sizes,
+          .capacity = capacity,
+          .dtype = dtype,
+          .lengths = dense<1>(DType::i32, {sizes.batch}),
+          .k_cache = cache,
+          .v_cache = cache,
+          .placement = {.cache_rows = sizes.batch},
+          .q = {queries},
+          .k = {tokens},
+          .v = {tokens},
+          .scoring = {.scale = 1},
+          .results = {queries}};
+}
+
+Attention random_step(std::mt19937& random) {
+  const auto up_to = [&](int log2) {
+    return 1 + static_cast<int>(random() % (1U << random() % (log2 + 1)));
+  };
+  const int kv_heads = up_to(5);
+  const Sizes sizes{up_to(12), up_to(4), kv_heads * up_to(8), kv_heads,
+                    8 * up_to(5) - (up_to(2) == 4 ? 1 : 0)};
+  const DType dtype = random() % 3 == 0 ? DType::f32 : DType::bf16;
+  Attention problem = step(sizes, up_to(30), dtype, random() % 3 == 0 ? DType::i8 : dtype);
+  if (random() % 3 == 0) problem.scoring.softcap = 30;
+  if (random() % 4 == 0) problem.scoring.window = up_to(14);
+  return problem;
+}
+
+TEST(DecodePlan, FitsTheDeviceAndTheDescribedScratch) {
+  std::mt19937 random(4);  // NOLINT(cert-msc*)
+  for (int trial = 0; trial < 20000; ++trial) {
+    const Attention problem = random_step(random);
+    for (const DeviceTraits device : {kHopper, kAmpere, kLeastShared, kWidest}) {
+      SCOPED_TRACE(message("trial ", trial, " on ", device.multiprocessors, " multiprocessors"));
+      const Plan plan = plan_attention(problem, device);
+      const Schedule& schedule = plan.schedule;
+      ASSERT_LE(plan.shared.total, device.shared_bytes);
+      ASSERT_LE(1 << schedule.cluster_log2, device.largest_cluster);
+      ASSERT_TRUE(schedule.stages >= 1 && schedule.stages <= kMostStages);
+      ASSERT_TRUE(schedule.warps == kMostWarps || (schedule.warps >= 1 && !plan.plain));
+      ASSERT_TRUE(schedule.workers == 0 || schedule.cluster_log2 == 0);
+      ASSERT_LE(plan.queries_in(0) << plan.query_threads_log2, schedule.warps * kWarp);
+      ASSERT_LE(scratch_layout(plan, problem.sizes.dim).total,
+                scratch_limit(plan.queries, problem.sizes.dim));
+    }
+  }
+}
+
+TEST(DecodePlan, WorkersNeverCountPast31Bits) {
+  EXPECT_GT(plan_attention(step({8, 1, 8, 1, 64}, 1 << 30), kHopper).schedule.workers, 0);
+  EXPECT_EQ(plan_attention(step({32, 1, 8, 1, 64}, 1 << 30), kHopper).schedule.workers, 0);
+}
+
+TEST(DecodePlan, RowsThatMayGrowLongAreSplitByTheirLengths) {
+  for (const DeviceTraits device : {kHopper, kAmpere}) {
+    const Plan plan = plan_attention(step({64, 1, 32, 8, 128}, 16384), device);
+    EXPECT_GT(plan.schedule.workers, 0);
+    EXPECT_EQ(plan.schedule.workers % device.multiprocessors, 0);
+  }
+}
+
+TEST(DecodePlan, ShortRowsAndWindowsTakeOneKernel) {
+  Attention windowed = step({4, 1, 32, 8, 128}, 1 << 20);
+  windowed.scoring.window = 1024;
+  for (const Attention& problem : {step({1, 1, 32, 8, 128}, 1024), windowed}) {
+    const Plan plan = plan_attention(problem, kHopper);
+    EXPECT_EQ(scratch_layout(plan, 128).total, 0);
+    EXPECT_GE(plan.blocks(), 64);
+  }
+}
+
+TEST(DecodePlan, UsualLayoutsArePlain) {
+  const Sizes sizes{4, 1, 32, 8, 96};
+  const auto paged = [&](int page_size) {
+    Attention problem = step(sizes, 1024);
+    problem.placement = {.kind = Placement::Kind::pages, .page_size = page_size, .cache_rows = 100};
+    return problem;
+  };
+  Attention interleaved = step(sizes, 1024);
+  interleaved.k_cache.values.strides[2] = 8;
+  interleaved.k_cache.pack_stride = 8192;
+  for (const Attention& problem :
+       {step(sizes, 1024), step(sizes, 1024, DType::f16, DType::f8e4m3), paged(16), interleaved}) {
+    EXPECT_TRUE(plan_attention(problem, kHopper).plain);
+  }
+  EXPECT_FALSE(plan_attention(paged(8), kHopper).plain);
+}
+
+}  // namespace
+}  // namespace warpfuse::cuda::decoding
