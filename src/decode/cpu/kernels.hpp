@@ -33,7 +33,7 @@ struct Rows {
   int count;
 };
 
-/// Memory that the next step will read. A kernel asks for it bit by bit as it works, so that
+/// Memory that a kernel's next call will read. It asks for it bit by bit as it works, so that
 /// arithmetic hides the wait, wherever pages and strides have put it.
 struct Upcoming {
   Rows runs{};

@@ -140,13 +140,14 @@ void Sweep::run_stretch(const Job& job, const Job* following, int begin, int end
       const Terms* terms = &terms_[i * bundle.queries];
       const float scale =
           problem_.scoring.scale * scale_of(problem_.k_cache, kv_head) * kernels_.unit;
+      const bool last_head = i + 1 == bundle.kv_heads;
+      const int next_head = last_head ? ahead.bundle.first_kv_head : kv_head + 1;
+      const Tile& after = last_head ? *next : *tile;
       kernels_.score(queries, keys_.read(kv_head, tile->keys, tile->count, stage_),
-                     values_.upcoming(kv_head, tile->values, tile->count));
+                     keys_.upcoming(next_head, after.keys, after.count));
       kernels_.weigh(queries, terms, scale, problem_.scoring.softcap);
       accumulate(queries, terms, values_.read(kv_head, tile->values, tile->count, stage_),
-                 i + 1 < bundle.kv_heads
-                     ? keys_.upcoming(kv_head + 1, tile->keys, tile->count)
-                     : keys_.upcoming(ahead.bundle.first_kv_head, next->keys, next->count));
+                 values_.upcoming(next_head, after.values, after.count));
     }
   }
 }

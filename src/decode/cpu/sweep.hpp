@@ -32,7 +32,7 @@ class Sweep {
  public:
   explicit Sweep(const Attention& problem);
 
-  /// It prefetches the first keys of the job that follows, unless that is null.
+  /// It prefetches the first tile of the job that follows, unless that is null.
   void run(const Job& job, const Job* following);
   /// Of the last job. It leaves out the values' scale.
   Partial result(int query) { return {&states_[query], &totals_[query * pitch_]}; }
