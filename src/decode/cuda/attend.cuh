@@ -36,7 +36,7 @@ __device__ __forceinline__ void prepare_new_tokens(const Work& work, const Segme
         start_tiles();
         heads.write_notes<Plain>(work);
       }
-      if (done < heads.count) pack.store(work, segment.chunk);
+      if (done < heads.count) pack.store(work, heads.stores);
     }
     if (copies) await_copies<kMostStages>(plan.schedule.stages);
   } else {
@@ -82,26 +82,18 @@ __device__ __forceinline__ void attend_to_segment(const Work& work, const Segmen
   __syncthreads();
 
   WarpAttention<Cores, kPlain> attention(work, segment, problem.scoring.scale * key_scale);
-  const int cached = segment.span.cached;
-  // The last warp has the fewest tiles, so it takes the appended one, while its own arrive.
-  bool appended = segment.appends && warp == warps_of<kPlain>(plan) - 1;
   int stage = first_stage;
-  int position = segment.first + warp * kTileKeys;
 #pragma unroll 1
-  while (appended || position < segment.end) {
+  for (int position = segment.first + warp * kTileKeys; position < segment.end;
+       position += segment.step) {
     if (segment.last && position >= admit_at) admit_successor();
-    attention.add(shared_at(appended ? plan.shared.appended : stage), appended ? cached : position,
-                  appended ? cached + problem.sizes.tokens : cached, [&] {
-                    if (!appended) await_copies<kMostStages - 1>(plan.schedule.stages - 1);
-                    __syncwarp();
-                  });
+    attention.add(shared_at(stage), position, [&] {
+      await_copies<kMostStages - 1>(plan.schedule.stages - 1);
+      __syncwarp();
+    });
     __syncwarp();
-    if (!appended) {
-      refill(stage);
-      stage = stage + kStageBytes < stages_end ? stage + kStageBytes : first_stage;
-      position += segment.step;
-    }
-    appended = false;
+    refill(stage);
+    stage = stage + kStageBytes < stages_end ? stage + kStageBytes : first_stage;
   }
   if (segment.last) admit_successor();
   attention.leave(shared_at<float>(first_stage));
@@ -112,7 +104,9 @@ __device__ __forceinline__ void attend_to_segment(const Work& work, const Segmen
 /// While the kernel before this one ends. The segment is a guess, since that may yet change the
 /// lengths.
 template <class Cores, bool Plain>
-__device__ __forceinline__ void prefetch_first_tiles(const Work& work, const Segment& segment) {
+__device__ __forceinline__ void prefetch_segment(const Work& work, const Segment& segment) {
+  if ((Plain || work.plan.packed_tokens) && (segment.appends || !work.plan.copies_queries))
+    prefetch_new_tokens<Cores::kDim>(work, NewHeads(work, segment));
   TileFetcher<typename Cores::Stored, Cores::kDim, Plain> fetcher(work, segment, warp_index());
 #pragma unroll 1
   for (int i = 0; i < work.plan.schedule.stages && fetcher.has_more(); ++i) {
@@ -144,9 +138,9 @@ attend(const __grid_constant__ Work work) {
   };
   if ((kPlain || plan.whole_tiles) && starts_early()) {
     if (by_workers) share.locate(work);
-    if (has_segment()) prefetch_first_tiles<Cores, kPlain>(work, segment());
+    if (has_segment()) prefetch_segment<Cores, kPlain>(work, segment());
   }
-  // The padding of the queries and of the appended tile.
+  // The padding of the queries and of the appended tokens.
 #pragma unroll 1
   for (int offset = threadIdx.x * kPackBytes; offset < plan.shared.notes;
        offset += blockDim.x * kPackBytes) {

@@ -26,6 +26,33 @@ __device__ __forceinline__ void copy_queries(const Work& work, const NewHeads& h
   }
 }
 
+/// Brings the first heads, with their biases and angles, into the L2 cache. They would otherwise
+/// come from memory behind all the prefetched tiles.
+template <int Dim>
+__device__ __forceinline__ void prefetch_new_tokens(const Work& work, const NewHeads& heads) {
+  constexpr int kChannelsPerThread = 32;  // of f32 angles, these make one line
+  const Attention& problem = work.problem;
+  const int index = threadIdx.x / (Dim / kChannelsPerThread);
+  const int channel = threadIdx.x % (Dim / kChannelsPerThread) * kChannelsPerThread;
+  if (index >= heads.count || channel >= problem.sizes.dim) return;
+  const NewHead head = heads.at(work, index);
+  const Token& token = head.token;
+  const Projection& source = head.source(problem);
+  prefetch_to_l2(source.values.as<Half>() +
+                 source.values.offset(token.row, token.token, token.head) + channel);
+  if (source.bias.given())
+    prefetch_to_l2(source.bias.as<Half>() + source.bias.offset(token.head) + channel);
+  const Rotation& rotation = problem.rotation;
+  // A row's own offset would be one more value to guess.
+  if (channel >= (rotation.by_row ? rotation.channels : rotation.channels / 2) ||
+      rotation.row_offsets.given())
+    return;
+  const std::int64_t row = angles_row(rotation, token);
+  const int bytes = rotation.cos.dtype == DType::f32 ? 4 : 2;
+  prefetch_to_l2(rotation.cos.as<char>() + (rotation.cos.offset(row) + channel) * bytes);
+  prefetch_to_l2(rotation.sin.as<char>() + (rotation.sin.offset(row) + channel) * bytes);
+}
+
 /// Loading comes apart from storing, so that other work can fill the wait.
 template <class Cores>
 class TokenPack {
@@ -72,7 +99,7 @@ class TokenPack {
   }
 
   /// By whole warps.
-  __device__ __forceinline__ void store(const Work& work, int chunk) {
+  __device__ __forceinline__ void store(const Work& work, bool stores) {
     Words own{};
     float channels[kPackChannels];
     Cores::visit_queries(work.problem.dtype, [&]<class Value>(Tag<Value>) {
@@ -84,7 +111,7 @@ class TokenPack {
     } else if (exists_ && head_.is_query) {
       *shared_at<Words>(Cores::Queries::pack_offset(index_, channel() / kPackChannels)) = own;
     }
-    if (exists_ && !head_.is_query) append(work, chunk, own, channels);
+    if (exists_ && !head_.is_query) append(work, stores, own, channels);
   }
 
  private:
@@ -185,9 +212,8 @@ class TokenPack {
     if (channel() == 0) notes_of(plan, index_).factor = inverse;
   }
 
-  __device__ __forceinline__ void append(const Work& work, int chunk, const Words& own,
+  __device__ __forceinline__ void append(const Work& work, bool stores, const Words& own,
                                          const float (&channels)[kPackChannels]) const {
-    using Layout = Tile<Stored, Cores::kDim>;
     using Encoded = Pack<Stored, kPackChannels>;
     const Token& token = head_.token;
     const Cache& cache = head_.is_key ? work.problem.k_cache : work.problem.v_cache;
@@ -201,10 +227,10 @@ class TokenPack {
     }
     using Bits = Pack<unsigned, sizeof(Encoded) / 4>;
     const Bits bits = place_.exists() ? __builtin_bit_cast(Bits, pack) : Bits{};
-    char* tile = shared_at(work.plan.shared.appended + (head_.is_key ? 0 : Layout::kBytes));
-    const bool interleaved = head_.is_key && work.plan.fetch_keys == Fetch::interleaved;
-    reinterpret_cast<Bits&>(Layout::at(tile, token.token, channel(), interleaved)) = bits;
-    if (!place_.exists() || chunk != 0) return;
+    *reinterpret_cast<Bits*>(
+        appended_head<Stored, Cores::kDim>(work.plan, token.token, head_.is_key) + channel()) =
+        bits;
+    if (!place_.exists() || !stores) return;
     *reinterpret_cast<Bits*>(cache.values.as<Stored>() +
                              cache.values.offset(place_.row, token.head, place_.slot) +
                              channel_offset<Stored>(cache, channel())) = bits;

@@ -136,7 +136,8 @@ SharedLayout shared_layout(const Attention& problem, KernelShape shape, Schedule
   const int tile = tile_bytes(problem, shape);
   SharedLayout layout{};
   layout.appended = shape.queries() * shape.dim * itemsize(problem.dtype);
-  layout.notes = layout.appended + (problem.appends() ? tile : 0);
+  layout.notes =
+      layout.appended + (problem.appends() ? tile / kTileKeys * problem.sizes.tokens : 0);
   layout.mailbox = layout.notes + queries * static_cast<int>(sizeof(QueryNotes));
   layout.inbox = layout.mailbox + 16;
   const int inbox_bytes = schedule.cluster_log2 > 0

@@ -20,7 +20,7 @@ inline constexpr int kTileKeys = 16;
 inline constexpr int kTileQueries = 8;
 /// Of a new token in 16 bits.
 inline constexpr int kPackChannels = 8;
-static_assert(kMaxDecodeTokens <= kTileKeys, "the appended tokens make one tile");
+static_assert(kMaxDecodeTokens <= kTileKeys, "the appended tokens lie in one tile or two");
 
 /// What a kernel is compiled for, beside its dtypes.
 struct KernelShape {
@@ -73,7 +73,7 @@ struct alignas(16) QueryNotes {
 
 /// Byte offsets in a block's shared memory, which starts with its queries.
 struct SharedLayout {
-  int appended;  ///< a tile of keys and one of values
+  int appended;
   int notes;
   int mailbox;
   int inbox;
@@ -103,7 +103,7 @@ struct alignas(16) Split {
 };
 
 /// A unit counts as this many tiles more than it has, for the time that it takes to start and end.
-inline constexpr int kUnitOverhead = 6;
+inline constexpr int kUnitOverhead = 20;
 /// In tiles. Smaller shares would only make more pieces to join.
 inline constexpr int kLeastShare = 8;
 

@@ -36,7 +36,8 @@ class Scheduler {
 
  private:
   static int most_tiles(const Attention& problem) {
-    const int slots = problem.lengths.given() ? problem.capacity : problem.common_length;
+    const int slots =
+        problem.lengths.given() ? problem.capacity : problem.common_length + problem.sizes.tokens;
     // A window moves with the token, and may start inside a tile.
     const int seen = problem.scoring.window + problem.sizes.tokens + kTileKeys - 2;
     return static_cast<int>(ceil_div(std::clamp(slots, 1, seen), kTileKeys));
@@ -58,8 +59,7 @@ class Scheduler {
     int log2 = 0;
     while (can_double(log2) && teams_ << (log2 + 1) <= device_.multiprocessors) ++log2;
     // Clusters that fill the chip do not spread evenly if they are the largest, or have no slack.
-    const bool awkward = 1 << log2 > kPortableCluster ||
-                         (log2 >= 2 && !fits({.stages = 2, .cluster_log2 = log2}, 2));
+    const bool awkward = 1 << log2 > kPortableCluster || (log2 >= 2 && lacks_slack(log2));
     if (awkward && 10 * (teams_ << (log2 - 1)) >= 9 * saturating_blocks()) --log2;
     const bool wants_more = !plan_.plain || (ragged_ && rounds(0) > kLongRounds);
     return log2 == 0 && wants_more && teams_ <= device_.multiprocessors && can_double(0) ? 1 : log2;
@@ -74,7 +74,12 @@ class Scheduler {
         ceil_div(teams_ * tiles_, std::int64_t{kMostWarps} * saturating_blocks());
     // Many blocks take a while even if they have nothing to do.
     const std::int64_t lone_rounds = kMostLoneRounds + 4 * teams_ / device_.multiprocessors;
-    return rounds(cluster_log2) > even_rounds + kRoundsToJoin ||
+    // The largest clusters crowd some multiprocessors, and large ones without slack start late.
+    const bool uneven =
+        (1 << cluster_log2 > kPortableCluster && rounds(cluster_log2) > 2 * kLongRounds) ||
+        (1 << cluster_log2 >= kPortableCluster && lacks_slack(cluster_log2) &&
+         rounds(cluster_log2) >= kLongRounds);
+    return uneven || rounds(cluster_log2) > even_rounds + kRoundsToJoin ||
            (ragged_ && rounds(cluster_log2) > lone_rounds);
   }
 
@@ -121,6 +126,10 @@ class Scheduler {
 
   [[nodiscard]] bool fits(Schedule schedule, int residents) const {
     return shared_layout(problem_, plan_.shape, schedule).total <= share(residents);
+  }
+
+  [[nodiscard]] bool lacks_slack(int cluster_log2) const {
+    return !fits({.stages = 2, .cluster_log2 = cluster_log2}, 2);
   }
 
   /// Makes room for up to `residents` blocks on a multiprocessor, and returns how many. No more

@@ -36,7 +36,10 @@ struct Segment : Assignment {
   int first;
   int step;
   int end;
+  /// Some of its tiles hold appended tokens. Those can span two tiles, and so two blocks.
   bool appends;
+  /// It is the one block that writes them to the caches.
+  bool stores;
   /// Where in scratch the result goes, or -1 if it stays on the chip.
   int piece;
   /// Whether the block has no more to do after this.
@@ -45,6 +48,11 @@ struct Segment : Assignment {
 
 __device__ __forceinline__ int first_tile_position(const Span& span) {
   return span.first & -kTileKeys;
+}
+
+/// Past the last key, appended ones included.
+__device__ __forceinline__ int end_position(const Attention& problem, const Span& span) {
+  return span.skipped ? 0 : span.first_query + problem.sizes.tokens;
 }
 
 /// The blocks of a cluster take turns along the unit's tiles.
@@ -58,18 +66,26 @@ __device__ __forceinline__ Segment segment_in_cluster(const Work& work) {
   const int last_rank = (1 << cluster_log2) - 1;
   const int rank = blockIdx.x & last_rank;
   const int turn = warps_of<Plain>(plan) * kTileKeys;
+  const int first = first_tile_position(span);
+  const int end = end_position(work.problem, span);
+  const auto takes = [&](int position) {
+    return end > span.cached &&
+           (static_cast<unsigned>(position - first) / turn & last_rank) == rank;
+  };
   return {assignment,
           span,
-          first_tile_position(span) + rank * turn,
+          first + rank * turn,
           turn << cluster_log2,
-          span.cached,
-          rank == last_rank && work.problem.appends() && !span.skipped,
+          end,
+          takes(span.cached) || takes(end - 1),
+          takes(end - 1) && chunk == 0,
           -1,
           true};
 }
 
 /// Lays all units end to end, each as its overhead and then its tiles, and walks one worker's
-/// share. The plan makes sure that the whole fits 31 bits.
+/// share. A worker passes over a unit of which it has only overhead. The plan makes sure that the
+/// whole fits 31 bits.
 class WorkerShare {
  public:
   /// By whole warps.
@@ -79,7 +95,7 @@ class WorkerShare {
     const int kv_heads = problem.sizes.kv_heads;
     const auto length_at = [&](int row) { return fresh_length(problem, std::min(row, batch - 1)); };
     const auto weight_at = [&](int row, IntegerWords length) {
-      return row < batch ? weight_of(span_of(problem, length)) : 0;
+      return row < batch ? kUnitOverhead + tiles_of(problem, span_of(problem, length)) : 0;
     };
     const IntegerWords first_length = length_at(lane_index());
     int own_total = 0;
@@ -106,7 +122,9 @@ class WorkerShare {
         before -= shuffle(through, lane) - unit_weight * kv_heads;
         const int kv_head = static_cast<unsigned>(before) / unit_weight;
         unit_ = (rows + lane) * kv_heads + kv_head;
-        offset_ = before - kv_head * unit_weight;
+        const int past_overhead = before - kv_head * unit_weight - kUnitOverhead;
+        offset_ = std::max(past_overhead, 0);
+        left_ += std::min(past_overhead, 0);
         length_ = shuffle(length, lane);
         return;
       }
@@ -126,21 +144,23 @@ class WorkerShare {
   [[nodiscard]] __device__ __forceinline__ Segment segment(const Work& work) const {
     const Plan& plan = work.plan;
     const Span span = span_of(work.problem, length_);
-    const int weight = weight_of(span);
-    const int end = std::min(weight, offset_ + left_);
+    const int tiles = tiles_of(work.problem, span);
+    const int end = std::min(tiles, offset_ + left_);
     const bool starts = offset_ == 0;
-    const bool ends = end == weight;
-    const auto position_at = [&](int offset) {
-      return first_tile_position(span) + std::max(offset - kUnitOverhead, 0) * kTileKeys;
-    };
-    return {assignment_of(plan, unit_, plan.by_chunks.divide(blockIdx.x).remainder),
+    const bool ends = end == tiles;
+    const int first = first_tile_position(span);
+    const int until = std::min(first + end * kTileKeys, end_position(work.problem, span));
+    const int chunk = plan.by_chunks.divide(blockIdx.x).remainder;
+    const bool appends = until > span.cached;
+    return {assignment_of(plan, unit_, chunk),
             span,
-            position_at(offset_),
+            first + offset_ * kTileKeys,
             warps_of<Plain>(plan) * kTileKeys,
-            position_at(end),
-            ends && work.problem.appends() && !span.skipped,
+            until,
+            appends,
+            appends && ends && chunk == 0,
             starts && ends ? -1 : piece_of(blockIdx.x, starts),
-            offset_ + left_ <= weight};
+            offset_ + left_ <= tiles + kUnitOverhead};
   }
 
   /// Before any segment: a worker that starts no unit has cut none.
@@ -155,12 +175,13 @@ class WorkerShare {
   __device__ __forceinline__ void advance(const Work& work, const Segment& segment) {
     const Plan& plan = work.plan;
     const auto [worker, chunk] = plan.by_chunks.divide(blockIdx.x);
-    left_ -= weight_of(segment.span) - offset_;
+    left_ -= tiles_of(work.problem, segment.span) - offset_;
     if (threadIdx.x == 0 && chunk == 0 && offset_ == 0) {
       const int pieces = 1 + static_cast<unsigned>(std::max(-left_, 0) + size_ - 1) / size_;
       work.splits[plan.units > plan.schedule.workers ? worker : unit_] = {unit_, worker, pieces,
                                                                           segment.span.skipped};
     }
+    left_ -= kUnitOverhead;
     offset_ = 0;
     ++unit_;
     if (has_more()) length_ = fresh_length(work.problem, plan.by_kv_heads.divide(unit_).quotient);
@@ -171,16 +192,16 @@ class WorkerShare {
   }
 
  private:
-  static __device__ __forceinline__ int weight_of(const Span& span) {
-    return kUnitOverhead +
-           static_cast<unsigned>(span.cached - first_tile_position(span) + kTileKeys - 1) /
-               kTileKeys;
+  /// An empty unit counts as one, so that some worker writes its zeros.
+  static __device__ __forceinline__ int tiles_of(const Attention& problem, const Span& span) {
+    const unsigned slots = end_position(problem, span) - first_tile_position(span);
+    return std::max((slots + kTileKeys - 1) / kTileKeys, 1U);
   }
 
   int size_ = 0;
-  int left_ = 0;
   int unit_ = 0;
-  int offset_ = 0;
+  int offset_ = 0;  ///< in the unit's tiles
+  int left_ = 0;    ///< from there on
   IntegerWords length_{};
 };
 

@@ -2,23 +2,19 @@
 #pragma once
 
 #include "decode/cuda/new_heads.cuh"
-#include "decode/cuda/tiles.cuh"
 #include "decode/tokens.hpp"
 
 namespace warpfuse::cuda::decoding {
 
 template <class Stored, int Dim, int Count>
-__device__ __forceinline__ void append_pairs(const Work& work, const NewHead& head, int chunk,
+__device__ __forceinline__ void append_pairs(const Work& work, const NewHead& head, bool stores,
                                              const Pair (&pairs)[Count]) {
   const Token& token = head.token;
-  const bool is_key = head.is_key;
-  using Layout = Tile<Stored, Dim>;
   const Attention& problem = work.problem;
-  const Cache& cache = is_key ? problem.k_cache : problem.v_cache;
+  const Cache& cache = head.is_key ? problem.k_cache : problem.v_cache;
   const Place place = place_to_append(problem.placement, token.row, token.slot);
   const float scale = scale_of(cache, token.head);
-  char* tile = shared_at(work.plan.shared.appended + (is_key ? 0 : Layout::kBytes));
-  const bool interleaved = is_key && work.plan.fetch_keys == Fetch::interleaved;
+  Stored* own = appended_head<Stored, Dim>(work.plan, token.token, head.is_key);
   Stored* cached =
       cache.values.as<Stored>() + cache.values.offset(place.row, token.head, place.slot);
   for (const Pair& pair : pairs) {
@@ -26,8 +22,8 @@ __device__ __forceinline__ void append_pairs(const Work& work, const NewHead& he
       const int channel = pair.channel[side];
       const bool kept = place.exists() && channel < problem.sizes.dim;
       const Stored element = kept ? encoded<Stored>(pair.value[side], scale) : Stored{};
-      Layout::at(tile, token.token, channel, interleaved) = element;
-      if (kept && chunk == 0) cached[channel_offset<Stored>(cache, channel)] = element;
+      own[channel] = element;
+      if (kept && stores) cached[channel_offset<Stored>(cache, channel)] = element;
     }
   }
 }
@@ -48,7 +44,7 @@ __device__ __noinline__ void prepare_strided_tokens(const Work& work, NewHeads h
       const float factor = Cores::put_query(shared_at(0), index, pairs);
       if (lane_index() == 0) notes_of(work.plan, index).factor = factor;
     } else {
-      append_pairs<typename Cores::Stored, Cores::kDim>(work, head, heads.assignment.chunk, pairs);
+      append_pairs<typename Cores::Stored, Cores::kDim>(work, head, heads.stores, pairs);
     }
   }
 }

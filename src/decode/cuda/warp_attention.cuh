@@ -1,7 +1,7 @@
 // One warp's attention over the tiles that it takes, with a softmax that is corrected as it goes.
 #pragma once
 
-#include "decode/cuda/segments.cuh"
+#include "decode/cuda/new_heads.cuh"
 #include "decode/cuda/tiles.cuh"
 
 namespace warpfuse::cuda::decoding {
@@ -31,15 +31,18 @@ class WarpAttention {
     });
   }
 
-  /// Of the 16 keys from `first_key` on, those before `end` are in `tile`, once `await_tile`
-  /// returns.
+  /// The 16 keys from `first_key` on are in `tile`, once `await_tile` returns.
   template <class Await>
-  __device__ __forceinline__ void add(char* tile, int first_key, int end, const Await& await_tile) {
+  __device__ __forceinline__ void add(char* tile, int first_key, const Await& await_tile) {
+    const int end = span_.first_query + work_.problem.sizes.tokens;
     const bool all_seen = first_key >= seen_from_ && first_key + kTileKeys <= seen_until_;
     Scores terms;
     bool hides_a_value = false;
     if (!all_seen) hides_a_value = find_terms(first_key, end, terms);
     await_tile();
+    if (first_key + kTileKeys > span_.cached && end > span_.cached) {
+      insert_appended<Stored, kDim>(work_, tile, span_.cached - first_key);
+    }
 
     Scores scores{};
     Cores::score(shared_at(0), tile, work_.plan.fetch_keys == Fetch::interleaved, scores);
