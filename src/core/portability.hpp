@@ -9,10 +9,3 @@
 #define WARPFUSE_SHARED inline __attribute__((always_inline))
 #define WARPFUSE_EITHER_SIDE
 #endif
-
-// Before a loop whose arrays must stay in a GPU's registers.
-#ifdef __CUDA_ARCH__
-#define WARPFUSE_UNROLL _Pragma("unroll")
-#else
-#define WARPFUSE_UNROLL
-#endif

@@ -57,6 +57,8 @@ Attention random_step(std::mt19937& random) {
   const DType dtype = random() % 3 == 0 ? DType::f32 : DType::bf16;
   Attention problem = step(sizes, up_to(30), dtype, random() % 3 == 0 ? DType::i8 : dtype);
   if (random() % 3 == 0) problem.scoring.softcap = 30;
+  if (random() % 3 == 0) problem.scoring.mask = dense<4>(DType::boolean, {1, 1, 1, 1});
+  if (random() % 2 == 0) problem.scoring.mask.strides[1] = problem.scoring.mask.strides[2] = 0;
   if (random() % 4 == 0) problem.scoring.window = up_to(14);
   return problem;
 }
@@ -114,10 +116,18 @@ TEST(DecodePlan, UsualLayoutsArePlain) {
   Attention interleaved = step(sizes, 1024);
   interleaved.k_cache.values.strides[2] = 8;
   interleaved.k_cache.pack_stride = 8192;
+  const auto masked = [&](std::int64_t head_stride) {
+    Attention problem = step(sizes, 1024);
+    problem.scoring.mask = dense<4>(DType::boolean, {4, 1, 1, 1024});
+    problem.scoring.mask.strides[2] = head_stride;
+    return problem;
+  };
   for (const Attention& problem :
-       {step(sizes, 1024), step(sizes, 1024, DType::f16, DType::f8e4m3), paged(16), interleaved}) {
+       {step(sizes, 1024), masked(0), step(sizes, 1024, DType::f16, DType::f8e4m3), paged(16),
+        interleaved}) {
     EXPECT_TRUE(plan_attention(problem, kHopper).plain);
   }
+  EXPECT_FALSE(plan_attention(masked(1024), kHopper).plain);
   EXPECT_FALSE(plan_attention(paged(8), kHopper).plain);
 }
 

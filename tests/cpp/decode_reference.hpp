@@ -28,6 +28,8 @@ struct DecodeCase {
   int page_size = 0;
   bool beams = false;
   int window = 1 << 30;
+  /// A mask alone, which all heads share.
+  bool masked = false;
   /// A mask, a bias, slopes, a cap and sinks.
   bool adjusted = false;
   /// In elements, from an aligned address.
@@ -82,10 +84,10 @@ struct ReferenceStep : DecodeCase {
     v = draw.array(k.shape);
     k_cache = draw_cache(draw);
     v_cache = draw_cache(draw);
+    if (masked || adjusted) mask = draw.array({batch, tokens, 1, capacity});
     if (!adjusted) return;
     softcap = 3;
     bias = draw.array({batch, 1, heads, capacity});
-    mask = draw.array({batch, tokens, 1, capacity});
     sinks = draw.array({heads});
     slopes = draw.array({heads});
     for (double& slope : slopes.values) slope /= 256;

@@ -128,8 +128,8 @@ class DecodeRoutes : public DecodeFamily {
       options.k_scale = 0.25;
       options.v_scale = View(place(f32, HostArray({step.kv_heads}, 0.25)));
     }
+    if (step.masked || step.adjusted) options.mask = place(boolean, step.mask);
     if (step.adjusted) {
-      options.mask = place(boolean, step.mask);
       options.bias = place(dtypes.q, step.bias);
       options.alibi_slopes = place(f32, step.slopes);
       options.sinks = place(f32, step.sinks);
@@ -186,6 +186,7 @@ TEST_P(DecodeRoutes, SeveralTokensAndChunks) {
 
 TEST_P(DecodeRoutes, RowsThatTakeSeveralBlocks) {
   for (const int length : {100, 250, 500, 1023}) check({.lengths = {length}, .dim = 32});
+  check({.lengths = {63, 126}, .dim = 32, .tokens = 3});  // the new tokens span two blocks
   check({.lengths = {200, 0, -1}, .group = 35, .dim = 128, .appends = false}, {{f16, f16}});
 }
 
@@ -225,6 +226,12 @@ TEST_P(DecodeRoutes, PagesAndBeams) {
 
 TEST_P(DecodeRoutes, ArraysThatAreNotAligned) {
   for (const int dim : {64, 256}) check({.lengths = {45}, .dim = dim, .offset = 1});
+}
+
+TEST_P(DecodeRoutes, AMaskThatAllQueriesShare) {
+  check({.lengths = {700, 9}, .group = 2, .kv_heads = 40, .dim = 16, .masked = true},
+        {{bf16, bf16}});
+  check({.lengths = {300}, .dim = 32, .capacity = kLargeCapacity, .page_size = 16, .masked = true});
 }
 
 TEST_P(DecodeRoutes, EveryTermOfTheScore) {

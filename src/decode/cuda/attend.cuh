@@ -81,7 +81,7 @@ __device__ __forceinline__ void attend_to_segment(const Work& work, const Segmen
   const float value_scale = scaled ? scale_of(problem.v_cache, segment.kv_head) : 1;
   __syncthreads();
 
-  WarpAttention<Cores, kPlain> attention(work, segment, problem.scoring.scale * key_scale);
+  WarpAttention<Cores, kPlain> attention(work, segment, warp, problem.scoring.scale * key_scale);
   int stage = first_stage;
 #pragma unroll 1
   for (int position = segment.first + warp * kTileKeys; position < segment.end;

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "cuda/pairs.cuh"
+#include "decode/cuda/channel_pairs.cuh"
 #include "decode/cuda/tiles.cuh"
-#include "decode/tokens.hpp"
 
 namespace warpfuse::cuda::decoding {
 

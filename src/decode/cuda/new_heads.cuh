@@ -78,11 +78,12 @@ struct NewHeads {
     QueryNotes& notes = notes_of(work.plan, threadIdx.x);
     notes.destination = destination_of(work.problem.results, assignment.row, query);
     notes.slot = first_slot + query.token;
-    if (Plain || !work.plan.adjusts_scores) return;
+    if (work.plan.terms != Terms::none) {
+      notes.mask_offset = scoring.mask.offset(assignment.row, query.token, query.head);
+      notes.bias_offset = scoring.bias.offset(assignment.row, query.token, query.head);
+    }
     const Array<1>& slopes = scoring.alibi_slopes;
-    notes.slope = slopes.given() ? read_real(slopes, slopes.offset(query.head)) : 0;
-    notes.mask_offset = scoring.mask.offset(assignment.row, query.token, query.head);
-    notes.bias_offset = scoring.bias.offset(assignment.row, query.token, query.head);
+    if (!Plain) notes.slope = slopes.given() ? read_real(slopes, slopes.offset(query.head)) : 0;
   }
 };
 

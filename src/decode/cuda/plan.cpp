@@ -81,18 +81,31 @@ bool has_packed_out(const Attention& problem) {
          !results.shift.given() && problem.sizes.dim % 4 == 0;
 }
 
+Terms terms_of(const Attention& problem) {
+  const Array<4>& mask = problem.scoring.mask;
+  const Array<4>& bias = problem.scoring.bias;
+  if (!mask.given() && !bias.given()) return Terms::none;
+  const auto shared = [&](const Array<4>& array) {
+    return (problem.sizes.tokens == 1 || array.strides[1] == 0) &&
+           (problem.sizes.group() == 1 || array.strides[2] == 0);
+  };
+  return shared(mask) && shared(bias) ? Terms::by_key : Terms::by_score;
+}
+
 Plan unscheduled_plan(const Attention& problem) {
   const KernelShape shape = shape_for(problem);
   const Sizes& sizes = problem.sizes;
   const Scoring& scoring = problem.scoring;
   const auto chunks = static_cast<int>(ceil_div(sizes.queries_per_kv_head(), shape.queries()));
+  const Terms terms = terms_of(problem);
   Plan plan{.shape = shape,
             .fetch_keys = fetch_for(problem.k_cache, sizes.dim),
             .fetch_values = fetch_for(problem.v_cache, sizes.dim),
             .whole_tiles = has_whole_tiles(problem),
             .packed_tokens = has_packed_tokens(problem),
-            .adjusts_scores = scoring.softcap != 0 || scoring.mask.given() ||
-                              scoring.bias.given() || scoring.alibi_slopes.given(),
+            .terms = terms,
+            .adjusts_scores =
+                terms == Terms::by_score || scoring.softcap != 0 || scoring.alibi_slopes.given(),
             .packed_out = has_packed_out(problem),
             .mask_bytes = itemsize(scoring.mask.dtype),
             .mask_bits = significant_bits(scoring.mask.dtype),
@@ -111,7 +124,7 @@ Plan unscheduled_plan(const Attention& problem) {
 
 void adopt(Plan& plan, const Attention& problem, Schedule schedule) {
   plan.schedule = schedule;
-  plan.shared = shared_layout(problem, plan.shape, schedule);
+  plan.shared = shared_layout(problem, plan, schedule);
   plan.by_workers = SmallDivisor(std::max(schedule.workers, 1));
   plan.plain = plan.plain && schedule.warps == kMostWarps;
   plan.query_threads_log2 =
@@ -131,14 +144,17 @@ int tile_bytes(const Attention& problem, KernelShape shape) {
   return 2 * kTileKeys * shape.dim * itemsize(problem.k_cache.values.dtype);
 }
 
-SharedLayout shared_layout(const Attention& problem, KernelShape shape, Schedule schedule) {
-  const int queries = std::min(problem.sizes.queries_per_kv_head(), shape.queries());
+SharedLayout shared_layout(const Attention& problem, const Plan& plan, Schedule schedule) {
+  const KernelShape shape = plan.shape;
+  const int queries = plan.queries_in(0);
   const int tile = tile_bytes(problem, shape);
   SharedLayout layout{};
   layout.appended = shape.queries() * shape.dim * itemsize(problem.dtype);
   layout.notes =
       layout.appended + (problem.appends() ? tile / kTileKeys * problem.sizes.tokens : 0);
-  layout.mailbox = layout.notes + queries * static_cast<int>(sizeof(QueryNotes));
+  layout.key_terms = layout.notes + queries * static_cast<int>(sizeof(QueryNotes));
+  layout.mailbox =
+      layout.key_terms + (plan.terms == Terms::by_key ? schedule.warps * kBufferedKeyTerms * 4 : 0);
   layout.inbox = layout.mailbox + 16;
   const int inbox_bytes = schedule.cluster_log2 > 0
                               ? queries * inbox_bytes_per_query(shape.dim, schedule.cluster_log2)

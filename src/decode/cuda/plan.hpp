@@ -75,6 +75,7 @@ struct alignas(16) QueryNotes {
 struct SharedLayout {
   int appended;
   int notes;
+  int key_terms;
   int mailbox;
   int inbox;
   int warps;
@@ -93,6 +94,11 @@ enum class Fetch : std::uint8_t {
   interleaved,  ///< only each pack of 16 bytes is
   elements
 };
+
+/// What the mask and the bias vary with, within a unit.
+enum class Terms : std::uint8_t { none, by_key, by_score };
+/// By each warp.
+inline constexpr int kBufferedKeyTerms = 8 * kTileKeys;
 
 /// Says which workers hold the pieces of a unit.
 struct alignas(16) Split {
@@ -119,7 +125,8 @@ struct Plan {
   bool packed_tokens;
   /// The queries need no arithmetic before they are multiplied.
   bool copies_queries = false;
-  /// Some score needs more than its scale and a check of its position.
+  Terms terms;
+  /// Some score needs more than its scale, its key's term and a check of its position.
   bool adjusts_scores;
   /// Four channels of `out` can be written in one store.
   bool packed_out;
@@ -164,7 +171,7 @@ Schedule schedule_for(const Attention& problem, const Plan& plan, DeviceTraits d
 
 /// Of keys and values together.
 int tile_bytes(const Attention& problem, KernelShape shape);
-SharedLayout shared_layout(const Attention& problem, KernelShape shape, Schedule schedule);
+SharedLayout shared_layout(const Attention& problem, const Plan& plan, Schedule schedule);
 ScratchLayout scratch_layout(const Plan& plan, int dim);
 
 /// How many lanes of the second kernel share four channels of one query.

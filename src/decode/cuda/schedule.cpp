@@ -125,7 +125,7 @@ class Scheduler {
   }
 
   [[nodiscard]] bool fits(Schedule schedule, int residents) const {
-    return shared_layout(problem_, plan_.shape, schedule).total <= share(residents);
+    return shared_layout(problem_, plan_, schedule).total <= share(residents);
   }
 
   [[nodiscard]] bool lacks_slack(int cluster_log2) const {

@@ -1,8 +1,8 @@
 // Prepares new tokens of any layout and dtype. A warp takes one head of one token at a time.
 #pragma once
 
+#include "decode/cuda/channel_pairs.cuh"
 #include "decode/cuda/new_heads.cuh"
-#include "decode/tokens.hpp"
 
 namespace warpfuse::cuda::decoding {
 

@@ -8,8 +8,8 @@
 #include "cuda/async_copy.cuh"
 #include "cuda/mma.cuh"
 #include "cuda/pairs.cuh"
+#include "decode/cuda/channel_pairs.cuh"
 #include "decode/cuda/tiles.cuh"
-#include "decode/tokens.hpp"
 
 namespace warpfuse::cuda::decoding {
 

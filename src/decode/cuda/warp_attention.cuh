@@ -2,6 +2,7 @@
 #pragma once
 
 #include "decode/cuda/new_heads.cuh"
+#include "decode/cuda/terms.cuh"
 #include "decode/cuda/tiles.cuh"
 
 namespace warpfuse::cuda::decoding {
@@ -19,8 +20,10 @@ class WarpAttention {
   using Scores = float[kTiles][4];
 
  public:
-  __device__ __forceinline__ WarpAttention(const Work& work, const Segment& segment, float scale)
+  __device__ __forceinline__ WarpAttention(const Work& work, const Segment& segment, int warp,
+                                           float scale)
       : work_(work),
+        key_terms_(work, segment, warp),
         span_(segment.span),
         queries_(work.plan.queries_in(segment.chunk)),
         seen_from_(span_.first_query + work.problem.sizes.tokens - work.problem.scoring.window),
@@ -35,10 +38,15 @@ class WarpAttention {
   template <class Await>
   __device__ __forceinline__ void add(char* tile, int first_key, const Await& await_tile) {
     const int end = span_.first_query + work_.problem.sizes.tokens;
-    const bool all_seen = first_key >= seen_from_ && first_key + kTileKeys <= seen_until_;
+    bool all_seen = first_key >= seen_from_ && first_key + kTileKeys <= seen_until_;
+    float2 of_keys{};
+    if (work_.plan.terms == Terms::by_key) {
+      of_keys = key_terms_.next(first_key);
+      all_seen &= __all_sync(kAllLanes, of_keys.x == 0 && of_keys.y == 0);
+    }
     Scores terms;
     bool hides_a_value = false;
-    if (!all_seen) hides_a_value = find_terms(first_key, end, terms);
+    if (!all_seen) hides_a_value = find_terms(first_key, end, of_keys, terms);
     await_tile();
     if (first_key + kTileKeys > span_.cached && end > span_.cached) {
       insert_appended<Stored, kDim>(work_, tile, span_.cached - first_key);
@@ -97,37 +105,23 @@ class WarpAttention {
 
   /// What is added to each score: -inf where the query does not see the key. Returns whether that
   /// is so for any key that was fetched.
-  __device__ __forceinline__ bool find_terms(int first_key, int end, Scores& terms) const {
+  __device__ __forceinline__ bool find_terms(int first_key, int end, float2 of_keys,
+                                             Scores& terms) const {
     const Scoring& scoring = work_.problem.scoring;
-    // The loads are clamped, not skipped, so that they are all in flight together.
-    const auto slot = [&](int i) { return std::min(first_key + key(i / 2), end - 1); };
-    each_score([&](int t, int i) { terms[t][i] = 0; });
+    each_score([&](int t, int i) { terms[t][i] = i < 2 ? of_keys.x : of_keys.y; });
     if (adjusts()) {
-      if (scoring.bias.given()) {
-        visit_real(scoring.bias.dtype, [&]<class Bias>(Tag<Bias>) {
-          each_score([&](int t, int i) {
-            const std::int64_t offset =
-                notes(t, i % 2).bias_offset + slot(i) * scoring.bias.strides[3];
-            terms[t][i] = convert<float>(scoring.bias.as<Bias>()[offset]);
-          });
-        });
+      const auto slot = [&](int i) { return std::min(first_key + key(i % 4 / 2), end - 1); };
+      if (work_.plan.terms == Terms::by_score) {
+        float loaded[4 * kTiles];
+        load_terms(
+            work_, [&](int i) -> const QueryNotes& { return notes(i / 4, i % 2); }, slot, loaded);
+        each_score([&](int t, int i) { terms[t][i] = loaded[4 * t + i]; });
       }
       each_score([&](int t, int i) {
         const QueryNotes& own = notes(t, i % 2);
-        terms[t][i] = scoring.bias.apply_signs(terms[t][i]) -
-                      own.slope * static_cast<float>(own.slot - slot(i));
+        if (terms[t][i] != kMinusInfinity<float>)
+          terms[t][i] -= own.slope * static_cast<float>(own.slot - slot(i));
       });
-      if (scoring.mask.given()) {
-        visit_unsigned(work_.plan.mask_bytes, [&]<class Bits>(Tag<Bits>) {
-          each_score([&](int t, int i) {
-            const std::int64_t offset =
-                notes(t, i % 2).mask_offset + slot(i) * scoring.mask.strides[3];
-            if ((scoring.mask.as<Bits>()[offset] & static_cast<Bits>(work_.plan.mask_bits)) == 0) {
-              terms[t][i] = kMinusInfinity<float>;
-            }
-          });
-        });
-      }
     }
     bool hides_a_value = false;
     each_score([&](int t, int i) {
@@ -191,6 +185,7 @@ class WarpAttention {
   }
 
   const Work& work_;
+  KeyTerms key_terms_;
   Span span_;
   int queries_;
   /// The positions that every query sees, with no term added.

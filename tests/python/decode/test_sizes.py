@@ -11,6 +11,7 @@ import pytest
 
 from decode.cases import (
     CACHES,
+    EVEN_SPLIT,
     KERNELS,
     SLOTS_BEFORE_HEADS,
     census_case,
@@ -216,6 +217,35 @@ def test_windows_wide_enough_to_split(backend, rng, dtypes):
         options = {"window": window, "tokens": 2, "append": True, "page_size": 32}
         typical_case(rng, lengths, (2, 1), 16, *dtypes, **options).check(backend)
         census_case(rng, lengths[:3], (2, 1), 16, *dtypes, **options).check(backend)
+
+
+@each_kernel
+@pytest.mark.parametrize(
+    ("lengths", "heads", "options"),
+    [
+        ([1300, 0, 700], (96, 48), {}),
+        ([20000, 31], (4, 1), {"append": True}),
+        ([3000, 1777], (6, 6), {"append": True, "tokens": 3, "window": 2500, **EVEN_SPLIT}),
+        ([900, 40], (4, 2), {"softcap": 20.0, "alibi_slopes": np.full(4, 0.002)}),
+    ],
+    ids=["blocks", "long", "large", "general"],
+)
+def test_terms_that_all_queries_of_a_kv_head_share(backend, rng, dtypes, lengths, heads, options):
+    """A GPU loads these for several tiles at once, and passes over tiles where they are all 0."""
+    case = typical_case(rng, lengths, heads, 16, *dtypes, **options)
+    token_axis = (1,) if "tokens" in options else ()
+    shape = (len(lengths), *token_axis, heads[0] if heads[0] == heads[1] else 1)
+    slots = options.get("capacity", case["k_cache"].shape[2])
+    mask = data.random_mask(rng, (*shape, slots))
+    mask[0, ..., :300], mask[0, ..., 300:650] = False, True
+    bias = size_one(rng, mask.shape, dtypes[0])
+    bias[0, ..., 400:600] = 0
+    case.but(bias=bias).check(backend)
+    if "page_size" not in options and dtypes[1] != I8:
+        for name in CACHES:
+            case[name][0, :, :300] = np.nan
+    case.but(mask=mask, bias=bias).check(backend)
+    case.but(bias=np.where(mask, 0, -np.inf).astype(F32)).check(backend)
 
 
 @each_kernel
