@@ -109,6 +109,7 @@ struct alignas(16) Split {
 };
 
 /// A unit counts as this many tiles more than it has, for the time that it takes to start and end.
+/// On an H100, 6 and 40 were each up to 10% slower over short ragged rows.
 inline constexpr int kUnitOverhead = 20;
 /// In tiles. Smaller shares would only make more pieces to join.
 inline constexpr int kLeastShare = 8;

@@ -89,11 +89,8 @@ class Scheduler {
     Schedule schedule{};
     // Few units are cut into many pieces, so there they had better have few workers.
     const bool few_units = 8 * teams_ <= device_.multiprocessors;
-    const int residents = fit(schedule,
-                              !few_units ? most_residents()
-                              : heavy_   ? 1
-                                         : 2,
-                              kMostStages);
+    const int fewest = heavy_ ? 1 : 2;
+    const int residents = fit(schedule, few_units ? fewest : most_residents(), kMostStages);
     schedule.workers =
         std::min(residents * device_.multiprocessors, kMostWorkerBlocks) / plan_.chunks;
     return schedule;
