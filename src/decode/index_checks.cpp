@@ -41,7 +41,7 @@ void check_table(const Checks& checks, const Attention& problem, std::string_vie
   const Placement& placement = problem.placement;
   if (placement.kind == Placement::Kind::own_row) return;
   const bool paged = placement.kind == Placement::Kind::pages;
-  const int end = paged ? span.first_query + problem.sizes.tokens : span.cached;
+  const int end = paged ? end_position(problem, span) : span.cached;
   if (end <= span.first) return;
   const std::int64_t start = table_row(placement, row);
   const int last = table_column(placement, end - 1);
@@ -58,7 +58,7 @@ void check_table(const Checks& checks, const Attention& problem, std::string_vie
 
 void check_positions(const Checks& checks, const Attention& problem, int row, const Span& span) {
   const Rotation& rotation = problem.rotation;
-  const int last = span.first_query + problem.sizes.tokens - 1;
+  const int last = end_position(problem, span) - 1;
   if (rotation.channels == 0 || rotation.by_row || last < 0) return;
   for (const int slot : {std::max(span.first_query, 0), last}) {
     const std::int64_t position = position_of(rotation, row, slot);

@@ -40,17 +40,14 @@ WARPFUSE_SHARED Span span_of(const Attention& problem, int row) {
   return span_of_length(problem, length_of(problem, row));
 }
 
+/// Past the last key, appended ones included.
+WARPFUSE_SHARED int end_position(const Attention& problem, const Span& span) {
+  return span.skipped ? 0 : span.first_query + problem.sizes.tokens;
+}
+
 /// Going by positions alone.
 WARPFUSE_SHARED bool sees(const Scoring& scoring, int query_slot, int key_slot) {
   return static_cast<unsigned>(query_slot - key_slot) < static_cast<unsigned>(scoring.window);
-}
-
-WARPFUSE_SHARED bool mask_keeps(const Operand& mask, std::int64_t offset) {
-  bool keeps = false;
-  visit_unsigned(itemsize(mask.dtype), [&]<class Bits>(Tag<Bits>) {
-    keeps = (mask.as<Bits>()[offset] & significant_bits(mask.dtype)) != 0;
-  });
-  return keeps;
 }
 
 WARPFUSE_SHARED float capped(float score, float softcap) {

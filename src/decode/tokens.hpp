@@ -47,14 +47,4 @@ WARPFUSE_SHARED Stored encoded(float value, float scale) {
   }
 }
 
-/// The number that a cache's element holds, before its scale.
-template <class Stored>
-WARPFUSE_SHARED float cached_value(Stored element) {
-  if constexpr (std::is_same_v<Stored, Float8>) {
-    return to_float(element);
-  } else {
-    return convert<float>(element);
-  }
-}
-
 }  // namespace warpfuse::decode

@@ -47,7 +47,7 @@ Schedule::Schedule(const Attention& problem)
 
 Schedule::Row Schedule::row(int index) const {
   const Span span = span_of(problem_, index);
-  const int keys = span.skipped ? 0 : span.first_query + problem_.sizes.tokens - span.first;
+  const int keys = end_position(problem_, span) - span.first;
   if (keys <= longest_part_) return {span, keys, 1, keys, keys + kKeysInOverhead, bundles_};
   const int part_keys = round_up(ceil_div(keys, ceil_div(keys, longest_part_)), kTileKeys);
   const int parts = ceil_div(keys, part_keys);

@@ -13,7 +13,7 @@ template <int Dim, bool Plain>
 class JoinedWarps {
  public:
   __device__ __forceinline__ JoinedWarps(const Plan& plan, int query, float value_scale)
-      : plan_(plan), first_row_(plan.shared.warps + query * kResultPitch<Dim> * sizeof(float)) {
+      : plan_(plan), first_row_(plan.shared.warps + query * result_pitch(Dim) * sizeof(float)) {
     State states[kMostWarps];
     each_warp([&](int warp) {
       states[warp] = *reinterpret_cast<const State*>(row(warp) + Dim / 4);

@@ -39,17 +39,16 @@ Fetch fetch_for(const Cache& cache, int dim) {
   return cache.pack_stride == width ? Fetch::rows : Fetch::interleaved;
 }
 
-bool has_whole_tiles(const Attention& problem) {
+bool has_whole_tiles(const Attention& problem, Fetch keys, Fetch values) {
   const Placement& placement = problem.placement;
   const auto has_short_steps = [](const Cache& cache) {
     const std::int64_t bytes = cache.values.strides[2] * itemsize(cache.values.dtype);
     return std::abs(bytes) <= std::numeric_limits<int>::max() / kTileKeys;
   };
   return (placement.kind == Placement::Kind::own_row || placement.page_size % kTileKeys == 0) &&
-         placement.cache_rows <= std::numeric_limits<int>::max() &&
-         fetch_for(problem.k_cache, problem.sizes.dim) != Fetch::elements &&
-         fetch_for(problem.v_cache, problem.sizes.dim) == Fetch::rows &&
-         has_short_steps(problem.k_cache) && has_short_steps(problem.v_cache);
+         placement.cache_rows <= std::numeric_limits<int>::max() && keys != Fetch::elements &&
+         values == Fetch::rows && has_short_steps(problem.k_cache) &&
+         has_short_steps(problem.v_cache);
 }
 
 bool has_packed_angles(const Attention& problem) {
@@ -62,7 +61,7 @@ bool has_packed_angles(const Attention& problem) {
               : rotation.partner % kPackChannels == 0 && 2 * rotation.partner == rotation.channels);
 }
 
-bool has_packed_tokens(const Attention& problem) {
+bool has_packed_tokens(const Attention& problem, Fetch keys, Fetch values) {
   for (const Projection* source : {&problem.q, &problem.k, &problem.v}) {
     if (!absent_or_packed(source->values, kPackChannels) ||
         !absent_or_packed(source->bias, kPackChannels) || source->dequantise.given()) {
@@ -71,8 +70,7 @@ bool has_packed_tokens(const Attention& problem) {
   }
   return problem.dtype != DType::f32 && has_packed_angles(problem) &&
          !problem.k_cache.values.negated && !problem.v_cache.values.negated &&
-         fetch_for(problem.k_cache, problem.sizes.dim) != Fetch::elements &&
-         fetch_for(problem.v_cache, problem.sizes.dim) != Fetch::elements;
+         keys != Fetch::elements && values != Fetch::elements;
 }
 
 bool has_packed_out(const Attention& problem) {
@@ -97,12 +95,14 @@ Plan unscheduled_plan(const Attention& problem) {
   const Sizes& sizes = problem.sizes;
   const Scoring& scoring = problem.scoring;
   const auto chunks = static_cast<int>(ceil_div(sizes.queries_per_kv_head(), shape.queries()));
+  const Fetch keys = fetch_for(problem.k_cache, sizes.dim);
+  const Fetch values = fetch_for(problem.v_cache, sizes.dim);
   const Terms terms = terms_of(problem);
   Plan plan{.shape = shape,
-            .fetch_keys = fetch_for(problem.k_cache, sizes.dim),
-            .fetch_values = fetch_for(problem.v_cache, sizes.dim),
-            .whole_tiles = has_whole_tiles(problem),
-            .packed_tokens = has_packed_tokens(problem),
+            .fetch_keys = keys,
+            .fetch_values = values,
+            .whole_tiles = has_whole_tiles(problem, keys, values),
+            .packed_tokens = has_packed_tokens(problem, keys, values),
             .terms = terms,
             .adjusts_scores =
                 terms == Terms::by_score || scoring.softcap != 0 || scoring.alibi_slopes.given(),
@@ -160,8 +160,9 @@ SharedLayout shared_layout(const Attention& problem, const Plan& plan, Schedule 
                               ? queries * inbox_bytes_per_query(shape.dim, schedule.cluster_log2)
                               : 0;
   layout.warps = static_cast<int>(round_up(layout.inbox + inbox_bytes, 128));
-  layout.per_warp = std::max(schedule.stages * tile,
-                             static_cast<int>(round_up(queries * (shape.dim + 4) * 4, 128)));
+  layout.per_warp =
+      std::max(schedule.stages * tile,
+               static_cast<int>(round_up(queries * result_pitch(shape.dim) * 4, 128)));
   layout.total = std::max(layout.warps + schedule.warps * layout.per_warp, schedule.claimed_bytes);
   return layout;
 }

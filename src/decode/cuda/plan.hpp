@@ -83,6 +83,9 @@ struct SharedLayout {
   int total;
 };
 
+/// A warp leaves a row of this many floats for each query: the weighted values, then the State.
+constexpr int result_pitch(int dim) { return dim + 4; }
+
 /// A block of a cluster gets a slice of the weighted values, and a State, from each block.
 WARPFUSE_SHARED int inbox_bytes_per_query(int dim, int cluster_log2) {
   return 4 * dim + (8 << cluster_log2);

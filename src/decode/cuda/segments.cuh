@@ -50,11 +50,6 @@ __device__ __forceinline__ int first_tile_position(const Span& span) {
   return span.first & -kTileKeys;
 }
 
-/// Past the last key, appended ones included.
-__device__ __forceinline__ int end_position(const Attention& problem, const Span& span) {
-  return span.skipped ? 0 : span.first_query + problem.sizes.tokens;
-}
-
 /// The blocks of a cluster take turns along the unit's tiles.
 template <bool Plain>
 __device__ __forceinline__ Segment segment_in_cluster(const Work& work) {

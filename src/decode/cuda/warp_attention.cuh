@@ -7,10 +7,6 @@
 
 namespace warpfuse::cuda::decoding {
 
-/// A warp leaves a row of this many floats for each query: the weighted values, then the State.
-template <int Dim>
-inline constexpr int kResultPitch = Dim + 4;
-
 template <class Cores, bool Plain>
 class WarpAttention {
   using Stored = typename Cores::Stored;
@@ -61,7 +57,7 @@ class WarpAttention {
     Cores::accumulate(values, scores, sums_);
   }
 
-  /// `results` has a row of kResultPitch for each query.
+  /// `results` has a row of result_pitch for each query.
   __device__ __forceinline__ void leave(float* results) {
 #pragma unroll
     for (int mask = 4; mask < kWarp; mask *= 2) {
@@ -69,7 +65,7 @@ class WarpAttention {
     }
     each_query([&](int t, int j) {
       if (query(t, j) >= queries_) return;
-      float* row = results + query(t, j) * kResultPitch<kDim>;
+      float* row = results + query(t, j) * result_pitch(kDim);
 #pragma unroll
       for (int n = 0; n < kDim / 8; ++n) {
         row[Cores::channel_of(n / 2, n % 2)] = sums_[t][n / 2][n % 2 * 2 + j];
