@@ -10,7 +10,7 @@ from decode import bounds, oracle
 from support import data
 from support.dtypes import BF16, F8, F16, F32, F64, I8, I32
 from support.errors import raises
-from support.layouts import PACKED, Layout, Placed, poison_free_memory
+from support.layouts import PACKED, Layout, Placed, place_each, poison_free_memory
 from support.tolerances import assert_matches, assert_same_bits
 
 Q_DTYPES = (F16, BF16, F32)
@@ -91,13 +91,7 @@ class Case:
         return oracle.Step(**self.arguments)
 
     def place(self, backend, layouts=PACKED):
-        """Put the arrays on a back end, in one layout or in one for each that is named."""
-        if not isinstance(layouts, dict):
-            layouts = dict.fromkeys(self.arrays, layouts)
-        return {
-            name: Placed(backend, values, layouts.get(name, PACKED))
-            for name, values in self.arrays.items()
-        }
+        return place_each(backend, self.arrays, layouts)
 
     def call(self, inputs, **more):
         return self.run(**{name: placed.array for name, placed in inputs.items()} | more)

@@ -13,6 +13,7 @@ from decode.paddle_cases import paddle_case
 from support.backends import on_gpu, once_on_each_device, only_on
 from support.dtypes import BF16, F8, F16, F32, I8, I32
 from support.layouts import overwrite
+from support.streams import late_inputs
 from support.threads import cpu_threads, run_together
 from support.tolerances import assert_same_bits
 
@@ -71,24 +72,8 @@ def test_several_callers_at_once(backend, rng):
 @each_problem
 def test_a_side_stream(backend, rng, make_case):
     old, new = make_case(rng), make_case(rng)
-    inputs, old_values, new_values = old.place(backend), old.place(backend), new.place(backend)
-    backend.synchronize()
-    with backend.side_stream():
-        # A first call loads kernels and fills the allocator, either of which may wait.
-        overwrite(inputs, old_values)
-        old.call(inputs)
-        # A kernel on any other stream would now run early, and see the old values.
-        backend.stall()
-        overwrite(inputs, new_values)
+    with late_inputs(backend, old, new) as inputs:
         new.verify(backend, inputs, new.call(inputs))
-
-
-def captured(backend, work):
-    """The graph, and the arrays that each replay writes."""
-    graph = backend.torch.cuda.CUDAGraph()
-    with backend.torch.cuda.graph(graph):
-        results = work()
-    return graph, results
 
 
 @only_on("torch-cuda")
@@ -96,7 +81,7 @@ def captured(backend, work):
 def test_capture_then_new_values_then_replay(backend, rng, make_case):
     first, *later = (make_case(rng) for _ in range(3))
     inputs = first.place(backend)
-    graph, results = captured(backend, lambda: first.call(inputs))
+    graph, results = backend.capture(lambda: first.call(inputs))
     # Twice, because the second replay meets the scratch that the first one left.
     for case in later:
         overwrite(inputs, case.place(backend))
@@ -114,7 +99,7 @@ def test_one_graph_as_rows_grow_and_end(backend, rng, dtypes, capacity):
 
     first = with_lengths(0, 0, 0)
     inputs = first.place(backend)
-    graph, results = captured(backend, lambda: first.call(inputs))
+    graph, results = backend.capture(lambda: first.call(inputs))
     last = capacity - 1
     for lengths in [(1, 16, 0), (300, 17, -1), (last, 5, last // 3), (2, last, last), (-1, -1, 7)]:
         case = with_lengths(*lengths)
@@ -139,7 +124,7 @@ def test_a_graph_of_steps_that_each_read_what_the_last_wrote(backend, rng, capac
 
     waiting, inputs = case.place(backend), case.place(backend)
     expected = backend.read(generate(waiting, backend.synchronize))
-    graph, last_token = captured(backend, lambda: generate(inputs, lambda: None))
+    graph, last_token = backend.capture(lambda: generate(inputs, lambda: None))
     graph.replay()
     assert np.isfinite(expected).all()
     assert_same_bits(backend.read(last_token), expected)
@@ -163,7 +148,7 @@ def test_a_graph_of_calls_with_no_other_kernel_between(backend, rng, capacity):
 
     expected = backend.read(generate(case.place(backend), backend.synchronize))
     inputs = case.place(backend)
-    graph, last_token = captured(backend, lambda: generate(inputs, lambda: None))
+    graph, last_token = backend.capture(lambda: generate(inputs, lambda: None))
     graph.replay()
     assert np.isfinite(expected).all()
     assert_same_bits(backend.read(last_token), expected)
@@ -173,7 +158,7 @@ def test_a_graph_of_calls_with_no_other_kernel_between(backend, rng, capacity):
 def test_a_captured_merge(backend, rng):
     outs, lses = size_one(rng, (3, 5, 64), F16), size_one(rng, (3, 5), F32)
     arrays = [backend.array(np.zeros_like(values)) for values in (outs, lses)]
-    graph, (out, _) = captured(backend, lambda: wf.merge_attention(*arrays))
+    graph, (out, _) = backend.capture(lambda: wf.merge_attention(*arrays))
     for array, values in zip(arrays, (outs, lses), strict=True):
         array[...] = backend.array(values)
     graph.replay()

@@ -221,9 +221,7 @@ def captured(backend, work):
     with backend.side_stream():
         work()
     backend.synchronize()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        return graph, work()
+    return backend.capture(work)
 
 
 @only_on("torch-cuda")

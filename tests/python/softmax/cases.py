@@ -9,7 +9,7 @@ import warpfuse as wf
 from softmax import bounds, oracle
 from support import data
 from support.dtypes import F32, F64
-from support.layouts import PACKED, Placed, poison_free_memory
+from support.layouts import PACKED, Placed, place_each, poison_free_memory
 from support.tolerances import assert_matches
 
 # Reading a larger input back, to see that it was not written, would take most of a test's time.
@@ -30,13 +30,7 @@ class Case:
         return f"{type(self).__name__}({operands}, {self.options})"
 
     def place(self, backend, layouts=PACKED):
-        """Put the operands on a back end, in one layout or in one for each that is named."""
-        if not isinstance(layouts, dict):
-            layouts = dict.fromkeys(self.operands, layouts)
-        return {
-            name: Placed(backend, values, layouts.get(name, PACKED))
-            for name, values in self.operands.items()
-        }
+        return place_each(backend, self.operands, layouts)
 
     def call(self, inputs, **more_options):
         """Run the operator on placed operands; its results come as a tuple."""

@@ -1,5 +1,7 @@
 """The same inputs give the same bits: run after run, on any stream, and at any CPU thread count."""
 
+from functools import partial
+
 import pytest
 
 from softmax.cases import typical_case
@@ -7,6 +9,7 @@ from support import data
 from support.backends import on_gpu, once_on_cpu, only_on
 from support.dtypes import BF16, F32, F64
 from support.layouts import overwrite
+from support.streams import late_inputs
 from support.threads import cpu_threads, run_together
 from support.tolerances import assert_same_bits
 
@@ -73,28 +76,16 @@ def test_several_callers_at_once(backend, rng):
 @each_problem
 def test_a_side_stream(backend, rng, problem):
     for old, new in zip(*(both_directions(rng, problem) for _ in range(2)), strict=True):
-        inputs, new_values = old.place(backend), new.place(backend)
-        old_values = old.place(backend)
-        backend.synchronize()
-        with backend.side_stream():
-            # A first call loads kernels and fills the allocator, either of which may wait.
-            overwrite(inputs, old_values)
-            old.call(inputs)
-            # A kernel on any other stream would now run early, and see the old values.
-            backend.stall()
-            overwrite(inputs, new_values)
+        with late_inputs(backend, old, new) as inputs:
             new.verify(backend, new.call(inputs))
 
 
 @only_on("torch-cuda")
 @each_problem
 def test_capture_then_new_values_then_replay(backend, rng, problem):
-    cuda = backend.torch.cuda
     for captured, *later in zip(*(both_directions(rng, problem) for _ in range(3)), strict=True):
         inputs = captured.place(backend)
-        graph = cuda.CUDAGraph()
-        with cuda.graph(graph):
-            results = captured.call(inputs)
+        graph, results = backend.capture(partial(captured.call, inputs))
         # Twice, because the second replay meets the scratch that the first one left.
         for case in later:
             overwrite(inputs, case.place(backend))

@@ -127,6 +127,12 @@ class TorchCudaBackend(TorchBackend):
     def side_stream(self):
         return self.torch.cuda.stream(self.torch.cuda.Stream())
 
+    def capture(self, work):
+        """A CUDA graph of `work()`, and its results, which each replay writes."""
+        graph = self.torch.cuda.CUDAGraph()
+        with self.torch.cuda.graph(graph):
+            return graph, work()
+
     def stall(self):
         """Keep the current stream busy for a while."""
         self.torch.cuda._sleep(STALL_CYCLES)

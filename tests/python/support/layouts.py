@@ -126,6 +126,15 @@ class Placed:
         return values
 
 
+def place_each(backend, arrays, layouts=PACKED):
+    """Put named arrays on a back end, in one layout or in one for each that is named."""
+    if not isinstance(layouts, dict):
+        layouts = dict.fromkeys(arrays, layouts)
+    return {
+        name: Placed(backend, values, layouts.get(name, PACKED)) for name, values in arrays.items()
+    }
+
+
 def overwrite(inputs, sources):
     """Copy Placed arrays, by name, on the current stream and without waiting."""
     for name, placed in inputs.items():

@@ -1,5 +1,7 @@
 """Operators run on the caller's stream, and can be captured in a graph and replayed."""
 
+from functools import partial
+
 import pytest
 
 import warpfuse as wf
@@ -49,15 +51,12 @@ def test_a_side_stream(backend, rng, name):
 @only_on("torch-cuda")
 @pytest.mark.parametrize("name", OPERATORS)
 def test_capture_then_new_values_then_replay(backend, rng, name):
-    cuda = backend.torch.cuda
     for shape, axis, dtype in PROBLEMS:
         captured, *later = (
             typical_case(name, rng, shape, dtype, axis, exact=True) for _ in range(3)
         )
         inputs = captured.place(backend)
-        graph = cuda.CUDAGraph()
-        with cuda.graph(graph):
-            results = captured.call(backend, inputs)
+        graph, results = backend.capture(partial(captured.call, backend, inputs))
         # Twice, because the second replay meets the scratch that the first one left.
         for case in later:
             overwrite(inputs, case.place(backend))
@@ -67,11 +66,8 @@ def test_capture_then_new_values_then_replay(backend, rng, name):
 
 @only_on("torch-cuda")
 def test_a_factor_on_the_device_is_read_at_replay(backend):
-    cuda = backend.torch.cuda
     x, y, factor = (backend.array(values, F32) for values in ([0, 0], [1, 2], 1))
-    graph = cuda.CUDAGraph()
-    with cuda.graph(graph):
-        wf.multiply_and_add(x, y, factor)
+    graph, _ = backend.capture(lambda: wf.multiply_and_add(x, y, factor))
     factor.fill_(5)
     graph.replay()
     assert backend.read(x).tolist() == [5, 10]
