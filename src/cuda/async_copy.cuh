@@ -16,6 +16,15 @@ __device__ __forceinline__ void copy_async(unsigned target, const void* source, 
       : "memory");
 }
 
+/// The same for four bytes, which pass through the L1 cache.
+__device__ __forceinline__ void copy_word_async(unsigned target, const void* source, bool wanted) {
+  asm volatile(
+      "{ .reg .pred p; setp.eq.b32 p, %2, 0; cp.async.ca.shared.global.L2::128B [%0], [%1], 4, p; "
+      "}" ::"r"(target),
+      "l"(source), "r"(static_cast<int>(wanted))
+      : "memory");
+}
+
 /// Closes a group of this thread's copies, which may be empty.
 __device__ __forceinline__ void commit_copies() {
   asm volatile("cp.async.commit_group;" ::: "memory");

@@ -59,6 +59,8 @@ struct Grid {
   int cluster = 1;       ///< more needs DeviceTraits::hopper
   int shared_bytes = 0;  ///< dynamic; past 48 KiB in all, the kernel may have no static
   int threads = kBlock;
+  /// Otherwise the L1 cache takes whatever shared memory this kernel's own blocks cannot use.
+  bool leaves_room_for_successor = false;
 };
 
 class Launcher {
@@ -84,11 +86,21 @@ class Launcher {
                                  traits_.shared_bytes),
             "allow more shared memory");
     }
-    cudaLaunchAttribute attributes[2];
-    attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    attributes[0].val.programmaticStreamSerializationAllowed = 1;
-    attributes[1].id = cudaLaunchAttributeClusterDimension;
-    attributes[1].val.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1};
+    cudaLaunchAttribute attributes[3];
+    unsigned count = 0;
+    const auto add = [&](cudaLaunchAttributeID id) -> cudaLaunchAttributeValue& {
+      attributes[count].id = id;
+      return attributes[count++].val;
+    };
+    if (traits_.hopper)
+      add(cudaLaunchAttributeProgrammaticStreamSerialization)
+          .programmaticStreamSerializationAllowed = 1;
+    if (grid.cluster > 1)
+      add(cudaLaunchAttributeClusterDimension).clusterDim = {static_cast<unsigned>(grid.cluster), 1,
+                                                             1};
+    if (grid.leaves_room_for_successor)
+      add(cudaLaunchAttributePreferredSharedMemoryCarveout).sharedMemCarveout =
+          cudaSharedmemCarveoutMaxShared;
 
     cudaLaunchConfig_t config{};
     config.gridDim = static_cast<unsigned>(grid.blocks);
@@ -96,7 +108,7 @@ class Launcher {
     config.dynamicSmemBytes = grid.shared_bytes;
     config.stream = stream_;
     config.attrs = attributes;
-    config.numAttrs = !traits_.hopper ? 0 : grid.cluster > 1 ? 2 : 1;
+    config.numAttrs = count;
     void* arguments[] = {const_cast<Params*>(&params)};
     check(cudaLaunchKernelExC(&config, reinterpret_cast<const void*>(kernel), arguments),
           "launch a kernel");

@@ -76,6 +76,9 @@ TEST(DecodePlan, FitsTheDeviceAndTheDescribedScratch) {
       ASSERT_TRUE(schedule.stages >= 1 && schedule.stages <= kMostStages);
       ASSERT_TRUE(schedule.warps == kMostWarps || (schedule.warps >= 1 && !plan.plain));
       ASSERT_TRUE(schedule.workers == 0 || schedule.cluster_log2 == 0);
+      ASSERT_TRUE(!schedule.scouts ||
+                  (device.hopper && plan.plain && plan.blocks() <= device.multiprocessors &&
+                   plan.shape.suits_scouts(itemsize(problem.k_cache.values.dtype))));
       ASSERT_LE(plan.queries_in(0) << plan.query_threads_log2, schedule.warps * kWarp);
       ASSERT_LE(scratch_layout(plan, problem.sizes.dim).total,
                 scratch_limit(plan.queries, problem.sizes.dim));
@@ -91,9 +94,37 @@ TEST(DecodePlan, WorkersNeverCountPast31Bits) {
 TEST(DecodePlan, RowsThatMayGrowLongAreSplitByTheirLengths) {
   for (const DeviceTraits device : {kHopper, kAmpere}) {
     const Plan plan = plan_attention(step({64, 1, 32, 8, 128}, 16384), device);
-    EXPECT_GT(plan.schedule.workers, 0);
-    EXPECT_EQ(plan.schedule.workers % device.multiprocessors, 0);
+    EXPECT_GE(plan.schedule.workers, device.multiprocessors);
   }
+}
+
+TEST(DecodePlan, WorkersShareEqualRowsWithoutStraddlingUnits) {
+  for (const int batch : {2, 4, 16, 32, 64}) {
+    const Plan plan = plan_attention(step({batch, 1, 32, 8, 128}, 1 << 16), kHopper);
+    const int workers = plan.schedule.workers;
+    ASSERT_GT(workers, 0) << batch;
+    EXPECT_EQ(std::max(workers, plan.units) % std::min(workers, plan.units), 0) << batch;
+  }
+}
+
+TEST(DecodePlan, ScoutsLeaveRoomForOneMoreBlock) {
+  for (const Attention& problem : {step({16, 1, 32, 8, 128}, 1024), step({8, 1, 32, 8, 128}, 1024),
+                                   step({16, 1, 32, 8, 128}, 1 << 16)}) {
+    const Plan plan = plan_attention(problem, kHopper);
+    EXPECT_TRUE(plan.schedule.scouts);
+    EXPECT_EQ(kHopper.shared_bytes / plan.shared.total, 2);
+  }
+}
+
+TEST(DecodePlan, CachesMoveInTheWidestUnitsThatTheyAreAlignedTo) {
+  const auto fetch = [](int dim, DType cached) {
+    return plan_attention(step({4, 1, 8, 8, dim}, 1024, DType::f16, cached), kHopper).fetch_keys;
+  };
+  EXPECT_EQ(fetch(104, DType::f16), Fetch::rows);
+  EXPECT_EQ(fetch(104, DType::i8), Fetch::words);
+  EXPECT_EQ(fetch(102, DType::f16), Fetch::words);
+  EXPECT_EQ(fetch(102, DType::i8), Fetch::elements);
+  EXPECT_EQ(fetch(101, DType::f16), Fetch::elements);
 }
 
 TEST(DecodePlan, ShortRowsAndWindowsTakeOneKernel) {

@@ -225,7 +225,16 @@ TEST_P(DecodeRoutes, PagesAndBeams) {
 }
 
 TEST_P(DecodeRoutes, ArraysThatAreNotAligned) {
-  for (const int dim : {64, 256}) check({.lengths = {45}, .dim = dim, .offset = 1});
+  for (const int dim : {64, 100, 256}) {
+    for (const int offset : {1, 4}) check({.lengths = {45}, .dim = dim, .offset = offset});
+  }
+}
+
+TEST_P(DecodeRoutes, BlocksWithScouts) {
+  const std::initializer_list<DTypes> kernel = {{bf16, bf16}};
+  check({.lengths = {511, 40}, .group = 1, .kv_heads = 34, .dim = 72}, kernel);
+  check({.lengths = {1023}, .group = 2, .kv_heads = 34, .dim = 72, .page_size = 16}, kernel);
+  check({.lengths = {900, -1, 3}, .dim = 128, .capacity = kLargeCapacity, .page_size = 16}, kernel);
 }
 
 TEST_P(DecodeRoutes, AMaskThatAllQueriesShare) {

@@ -9,17 +9,24 @@
 #include "decode/cuda/deliver.cuh"
 #include "decode/cuda/fetch.cuh"
 #include "decode/cuda/packed_tokens.cuh"
+#include "decode/cuda/prefetch.cuh"
+#include "decode/cuda/share.cuh"
 #include "decode/cuda/strided_tokens.cuh"
 
 namespace warpfuse::cuda::decoding {
 
+template <class Cores, Route Way>
+inline constexpr bool kMayHaveScouts = Way !=
+                                       Route::general&& KernelShape{Cores::kDim, Cores::kQueryTiles}
+                                           .suits_scouts(sizeof(typename Cores::Stored));
+
 /// Calls `start_tiles` once, behind the first loads of the new tokens, which would otherwise queue
-/// behind the tiles.
+/// behind the tiles. Nothing is written to the caches unless that returns true.
 template <class Cores, bool Plain, class Start>
 __device__ __forceinline__ void prepare_new_tokens(const Work& work, const Segment& segment,
                                                    const Start& start_tiles) {
   const Plan& plan = work.plan;
-  const NewHeads heads(work, segment);
+  NewHeads heads(work, segment);
   const bool packed = Cores::kOnTensorCores && (Plain || plan.packed_tokens);
   if constexpr (Cores::kOnTensorCores) {
     const int threads = warps_of<Plain>(plan) * kWarp;
@@ -33,14 +40,14 @@ __device__ __forceinline__ void prepare_new_tokens(const Work& work, const Segme
       TokenPack<Cores> pack;
       if (done < heads.count) pack.load(work, heads, done + threadIdx.x / kThreadsPerHead);
       if (done == first) {
-        start_tiles();
+        heads.stores &= start_tiles();
         heads.write_notes<Plain>(work);
       }
       if (done < heads.count) pack.store(work, heads.stores);
     }
     if (copies) await_copies<kMostStages>(plan.schedule.stages);
   } else {
-    start_tiles();
+    heads.stores &= start_tiles();
     heads.write_notes<Plain>(work);
   }
   if constexpr (!Plain) {
@@ -48,20 +55,24 @@ __device__ __forceinline__ void prepare_new_tokens(const Work& work, const Segme
   }
 }
 
+/// Moves `share` past the segment. If that is `guessed`, the lengths are read again while its first
+/// tiles arrive. Should they differ, this corrects `share`, has no other effect, and returns false.
 template <class Cores, Route Way>
-__device__ __forceinline__ void attend_to_segment(const Work& work, const Segment& segment) {
+__device__ __forceinline__ bool attend_to_segment(const Work& work, const Segment& segment,
+                                                  Share<Way>& share, bool guessed) {
   using Stored = typename Cores::Stored;
   constexpr bool kPlain = Way != Route::general;
   constexpr int kStageBytes = 2 * Tile<Stored, Cores::kDim>::kBytes;
   const Attention& problem = work.problem;
   const Plan& plan = work.plan;
+  const IntegerWords first_length = guessed ? share.first_length(work) : IntegerWords{};
   const int warp = warp_index();
   const int first_stage = plan.shared.warps + warp * plan.shared.per_warp;
   const int stages_end = first_stage + plan.schedule.stages * kStageBytes;
 
   // The next kernel starts once the last tiles are on their way, and its prefetches then fill the
   // time in which memory would be idle.
-  const int admit_at = segment.end - plan.schedule.stages * segment.step;
+  const int admit_at = segment.end - plan.schedule.lead * segment.step;
   if (segment.last && segment.first >= admit_at) admit_successor();
 
   TileFetcher<Stored, Cores::kDim, kPlain> fetcher(work, segment, warp);
@@ -72,14 +83,22 @@ __device__ __forceinline__ void attend_to_segment(const Work& work, const Segmen
     }
     commit_copies();
   };
+  bool right = true;
   prepare_new_tokens<Cores, kPlain>(work, segment, [&] {
 #pragma unroll 1
     for (int stage = first_stage; stage < stages_end; stage += kStageBytes) refill(stage);
+    if (guessed) right = share.confirm(work, first_length);
+    return right;
   });
+  if constexpr (kMayHaveScouts<Cores, Way>) recall_scouts(plan);
   const bool scaled = !kPlain || Cores::kWidens;
   const float key_scale = scaled ? scale_of(problem.k_cache, segment.kv_head) : 1;
   const float value_scale = scaled ? scale_of(problem.v_cache, segment.kv_head) : 1;
-  __syncthreads();
+  if (!sync_warps_and<kPlain>(right)) {
+    await_copies<0>(0);
+    return false;
+  }
+  share.advance(work, segment);
 
   WarpAttention<Cores, kPlain> attention(work, segment, warp, problem.scoring.scale * key_scale);
   int stage = first_stage;
@@ -97,69 +116,51 @@ __device__ __forceinline__ void attend_to_segment(const Work& work, const Segmen
   }
   if (segment.last) admit_successor();
   attention.leave(shared_at<float>(first_stage));
-  __syncthreads();
+  sync_warps<kPlain>();
   deliver<Cores::kDim, Way>(work, segment, value_scale);
+  return true;
 }
 
-/// While the kernel before this one ends. The segment is a guess, since that may yet change the
-/// lengths.
-template <class Cores, bool Plain>
-__device__ __forceinline__ void prefetch_segment(const Work& work, const Segment& segment) {
-  if ((Plain || work.plan.packed_tokens) && (segment.appends || !work.plan.copies_queries))
-    prefetch_new_tokens<Cores::kDim>(work, NewHeads(work, segment));
-  TileFetcher<typename Cores::Stored, Cores::kDim, Plain> fetcher(work, segment, warp_index());
-#pragma unroll 1
-  for (int i = 0; i < work.plan.schedule.stages && fetcher.has_more(); ++i) {
-    fetcher.prefetch();
-    fetcher.advance();
-  }
-}
+/// The bound on threads leaves registers for several blocks, or for one with scouts.
+template <class Cores, Route Way>
+inline constexpr int kMostThreads =
+    KernelShape{Cores::kDim, Cores::kQueryTiles}.most_blocks(Way != Route::general) *
+    kMostWarps* kWarp;
 
 template <class Cores, Route Way>
-inline constexpr int kLeastBlocks =
-    KernelShape{Cores::kDim, Cores::kQueryTiles}.most_blocks(Way != Route::general);
-
-template <class Cores, Route Way>
-__global__ void __launch_bounds__(kMostWarps* kWarp, kLeastBlocks<Cores, Way>)
+__global__ void __launch_bounds__(kMostThreads<Cores, Way>, 1)
 attend(const __grid_constant__ Work work) {
   constexpr bool kPlain = Way != Route::general;
   const Plan& plan = work.plan;
-  const bool by_workers = kPlain ? Way == Route::plain_workers : plan.schedule.workers > 0;
+  Share<Way> share;
+  const IntegerWords first_length = share.first_length(work);
 #if __CUDA_ARCH__ >= 900
-  if (!by_workers && plan.schedule.cluster_log2 > 0) {
-    const int chunk = plan.by_chunks.divide(blockIdx.x >> plan.schedule.cluster_log2).remainder;
-    ClusterInbox<Cores::kDim>(plan, chunk).open();
-  }
+  if (!share.by_workers(work) && plan.schedule.cluster_log2 > 0)
+    ClusterInbox<Cores::kDim>(plan, assignment_in_cluster(plan).chunk).open();
 #endif
-  WorkerShare share;
-  const auto has_segment = [&] { return !by_workers || share.has_more(); };
-  const auto segment = [&] {
-    return by_workers ? share.segment<kPlain>(work) : segment_in_cluster<kPlain>(work);
-  };
-  if ((kPlain || plan.whole_tiles) && starts_early()) {
-    if (by_workers) share.locate(work);
-    if (has_segment()) prefetch_segment<Cores, kPlain>(work, segment());
-  }
-  // The padding of the queries and of the appended tokens.
 #pragma unroll 1
   for (int offset = threadIdx.x * kPackBytes; offset < plan.shared.notes;
        offset += blockDim.x * kPackBytes) {
     *shared_at<uint4>(offset) = {};
   }
   __syncthreads();
+
+  share.guess(work, first_length);
+  Segment segment = share.segment(work);
+  if constexpr (kMayHaveScouts<Cores, Way>) {
+    if (threadIdx.x >= kMostWarps * kWarp) return scout<Cores>(work, segment);
+  }
+  if ((kPlain || plan.whole_tiles) && starts_early())
+    prefetch_segment<Cores, kPlain>(work, segment);
   only_await_predecessor();
 
-  if (by_workers) {
-    share.locate(work);
-    WorkerShare::clear_split(work);
-  }
+  if (share.by_workers(work)) WorkerShare::clear_split(work);
 #pragma unroll 1
-  while (has_segment()) {
-    const Segment own = segment();
-    if (by_workers) share.advance(work, own);
-    attend_to_segment<Cores, Way>(work, own);
-    if (own.last) return;
-    __syncthreads();
+  for (bool guessed = true;; guessed = false) {
+    const bool done = attend_to_segment<Cores, Way>(work, segment, share, guessed);
+    if (done ? segment.last : !share.has_more(work)) return;
+    segment = share.segment(work);
+    sync_warps<kPlain>();
   }
 }
 
@@ -183,7 +184,7 @@ void launch_attend(const Launcher& launch, const Work& work) {
       if (plan.shape.dim != Dim || plan.shape.query_tiles != QueryTiles) return;
       launch(kernel_for<Cores<Stored, Dim, QueryTiles>>(plan),
              {plan.blocks(), 1 << plan.schedule.cluster_log2, plan.shared.total,
-              plan.schedule.warps * kWarp},
+              plan.schedule.threads(), plan.schedule.scouts},
              work);
     }
   };

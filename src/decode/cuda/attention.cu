@@ -2,7 +2,7 @@
 #include "core/dispatch.hpp"
 #include "core/scratch.hpp"
 #include "decode/cuda/pieces.cuh"
-#include "decode/cuda/segments.cuh"
+#include "decode/cuda/share.cuh"
 
 namespace warpfuse::cuda {
 namespace decoding {
@@ -17,6 +17,13 @@ struct Joining {
   SmallDivisor by_blocks;  ///< of one chunk of one Split
 };
 
+/// Reads past the L1 cache, as fresh_integer does.
+__device__ __forceinline__ Split fresh_split(const Split* split) {
+  return __builtin_bit_cast(Split, __ldcg(reinterpret_cast<const int4*>(split)));
+}
+
+/// The attention kernel records a Split long before it ends, so one that is read early is a good
+/// guess. The pieces that it names are then fetched while it is read again.
 __global__ void __launch_bounds__(kBlock)
 join_pieces(const __grid_constant__ Joining joining) {
   const Work& work = joining.work;
@@ -28,26 +35,33 @@ join_pieces(const __grid_constant__ Joining joining) {
       joining.by_quads.divide((block * kBlock + threadIdx.x) >> joining.lanes_log2);
   const bool exists = query < plan.queries_in(chunk);
   admit_successor();
+  Split split = fresh_split(work.splits + split_index);
+  if (!split.lies_within(plan.schedule.workers)) split.pieces = 0;
   only_await_predecessor();
 
-  const Split split = work.splits[split_index];
-  if (split.pieces <= 1) return;
-  const int pieces = exists ? split.pieces : 0;
+  const Split recorded = fresh_split(work.splits + split_index);
   Piece piece;
 #pragma unroll 1
-  for (int first = threadIdx.x & (lanes - 1); first < pieces; first += kPiecesInFlight * lanes) {
-    piece.join<kPiecesInFlight>(first, lanes, pieces, [&](int i) {
-      const int holder = (split.first_worker + i) * plan.chunks + chunk;
-      const std::int64_t row = piece_row(plan, WorkerShare::piece_of(holder, i == 0), query);
-      return Piece{work.weighted[row * quads_of(work) + quad], work.states[row]};
-    });
+  for (;; split = recorded, piece = {}) {
+    const int pieces = exists && split.pieces > 1 ? split.pieces : 0;
+#pragma unroll 1
+    for (int first = threadIdx.x & (lanes - 1); first < pieces; first += kPiecesInFlight * lanes) {
+      piece.join<kPiecesInFlight>(first, lanes, pieces, [&](int i) {
+        const int holder = (split.first_worker + i) * plan.chunks + chunk;
+        const std::int64_t row = piece_row(plan, WorkerShare::piece_of(holder, i == 0), query);
+        return Piece{work.weighted[row * quads_of(work) + quad], work.states[row]};
+      });
+    }
+    if (recorded.pieces <= 1) return;
+    if (recorded.first_worker == split.first_worker && recorded.pieces == split.pieces) break;
   }
-  const Assignment assignment = assignment_of(plan, split.unit, chunk);
+  const Assignment assignment = assignment_of(plan, recorded.unit, chunk);
   const Destination destination =
       destination_of(work.problem.results, assignment.row, query_of(plan, assignment, query));
   piece.join_lanes(lanes);
   if (exists && (threadIdx.x & (lanes - 1)) == 0) {
-    QueryWriter<false>(work, destination, split.skipped, piece.state).write(quad, piece.weighted);
+    QueryWriter<false>(work, destination, recorded.skipped, piece.state)
+        .write(quad, piece.weighted);
   }
 }
 

@@ -57,6 +57,26 @@ __device__ __forceinline__ void copy_scattered_packs(int tile, const Stored* fou
 }
 
 template <class Stored, int Dim>
+__device__ __forceinline__ void copy_words(int tile, const Stored* found, int dim) {
+  using Layout = Tile<Stored, Dim>;
+  constexpr int kWords = 4 * Layout::kPacks;
+  constexpr int kLanes = std::min(kWords, kWarp);  // on one row
+  const int first = lane_index() % kLanes;
+#pragma unroll 4
+  for (int rows = 0; rows < kTileKeys; rows += kWarp / kLanes) {
+    const int row = rows + lane_index() / kLanes;
+    const auto* source = reinterpret_cast<const unsigned*>(shuffle(found, row));
+    const int words = source != nullptr ? dim * sizeof(Stored) / 4 : 0;
+    char* target = shared_at(tile + Layout::pack_offset(row, first / 4) + first % 4 * 4);
+#pragma unroll
+    for (int word = 0; word < kWords; word += kLanes) {
+      copy_word_async(shared_address(target + 4 * word), source + first + word,
+                      first + word < words);
+    }
+  }
+}
+
+template <class Stored, int Dim>
 __device__ __forceinline__ void copy_elements(int tile, const Stored* found, const Cache& cache,
                                               int dim) {
   constexpr int kInFlight = 8;
@@ -99,6 +119,8 @@ __device__ __noinline__ void fetch_scattered(const Work& work, int tile, int row
       copy_scattered_packs<Stored, Dim, false>(tile, found, cache, problem.sizes.dim);
     } else if (fetch == Fetch::interleaved) {
       copy_scattered_packs<Stored, Dim, true>(tile, found, cache, problem.sizes.dim);
+    } else if (fetch == Fetch::words) {
+      copy_words<Stored, Dim>(tile, found, problem.sizes.dim);
     } else {
       copy_elements<Stored, Dim>(tile, found, cache, problem.sizes.dim);
     }
@@ -139,10 +161,11 @@ class TileFetcher {
   }
 
   /// Brings a whole tile into the L2 cache: lanes 0 to 15 its keys, and the others its values.
-  __device__ __forceinline__ void prefetch() const {
+  /// Returns where this lane's key or value starts, or null if there is none.
+  __device__ __forceinline__ const char* prefetch() const {
     const Run run = find();
     const int key = lane_index() % kTileKeys;
-    if (run.row < 0 || position_ + key >= segment_.span.cached) return;
+    if (run.row < 0 || position_ + key >= segment_.span.cached) return nullptr;
     const bool of_keys = lane_index() < kTileKeys;
     const Cache& keys = work_.problem.k_cache;
     const char* source =
@@ -156,6 +179,7 @@ class TileFetcher {
         prefetch_to_l2(source + pack * (across ? keys.pack_stride * sizeof(Stored) : kPackBytes));
       }
     }
+    return source;
   }
 
   __device__ __forceinline__ void advance() {

@@ -26,33 +26,6 @@ __device__ __forceinline__ void copy_queries(const Work& work, const NewHeads& h
   }
 }
 
-/// Brings the first heads, with their biases and angles, into the L2 cache. They would otherwise
-/// come from memory behind all the prefetched tiles.
-template <int Dim>
-__device__ __forceinline__ void prefetch_new_tokens(const Work& work, const NewHeads& heads) {
-  constexpr int kChannelsPerThread = 32;  // of f32 angles, these make one line
-  const Attention& problem = work.problem;
-  const int index = threadIdx.x / (Dim / kChannelsPerThread);
-  const int channel = threadIdx.x % (Dim / kChannelsPerThread) * kChannelsPerThread;
-  if (index >= heads.count || channel >= problem.sizes.dim) return;
-  const NewHead head = heads.at(work, index);
-  const Token& token = head.token;
-  const Projection& source = head.source(problem);
-  prefetch_to_l2(source.values.as<Half>() +
-                 source.values.offset(token.row, token.token, token.head) + channel);
-  if (source.bias.given())
-    prefetch_to_l2(source.bias.as<Half>() + source.bias.offset(token.head) + channel);
-  const Rotation& rotation = problem.rotation;
-  // A row's own offset would be one more value to guess.
-  if (channel >= (rotation.by_row ? rotation.channels : rotation.channels / 2) ||
-      rotation.row_offsets.given())
-    return;
-  const std::int64_t row = angles_row(rotation, token);
-  const int bytes = rotation.cos.dtype == DType::f32 ? 4 : 2;
-  prefetch_to_l2(rotation.cos.as<char>() + (rotation.cos.offset(row) + channel) * bytes);
-  prefetch_to_l2(rotation.sin.as<char>() + (rotation.sin.offset(row) + channel) * bytes);
-}
-
 /// Loading comes apart from storing, so that other work can fill the wait.
 template <class Cores>
 class TokenPack {

@@ -33,10 +33,14 @@ bool absent_or_packed(const Array<Rank>& array, int width) {
 }
 
 Fetch fetch_for(const Cache& cache, int dim) {
-  const int width = pack_width(cache.values.dtype);
-  if (!starts_packs(cache.values, width) || cache.pack_stride % width != 0 || dim % width != 0)
-    return Fetch::elements;
-  return cache.pack_stride == width ? Fetch::rows : Fetch::interleaved;
+  const auto holds = [&](int width) {
+    return starts_packs(cache.values, width) && dim % width == 0;
+  };
+  const int pack = pack_width(cache.values.dtype);
+  const bool adjacent = cache.pack_stride == pack;
+  if (holds(pack) && cache.pack_stride % pack == 0)
+    return adjacent ? Fetch::rows : Fetch::interleaved;
+  return adjacent && holds(pack / 4) ? Fetch::words : Fetch::elements;
 }
 
 bool has_whole_tiles(const Attention& problem, Fetch keys, Fetch values) {
@@ -46,7 +50,7 @@ bool has_whole_tiles(const Attention& problem, Fetch keys, Fetch values) {
     return std::abs(bytes) <= std::numeric_limits<int>::max() / kTileKeys;
   };
   return (placement.kind == Placement::Kind::own_row || placement.page_size % kTileKeys == 0) &&
-         placement.cache_rows <= std::numeric_limits<int>::max() && keys != Fetch::elements &&
+         placement.cache_rows <= std::numeric_limits<int>::max() && moves_packs(keys) &&
          values == Fetch::rows && has_short_steps(problem.k_cache) &&
          has_short_steps(problem.v_cache);
 }
@@ -69,8 +73,8 @@ bool has_packed_tokens(const Attention& problem, Fetch keys, Fetch values) {
     }
   }
   return problem.dtype != DType::f32 && has_packed_angles(problem) &&
-         !problem.k_cache.values.negated && !problem.v_cache.values.negated &&
-         keys != Fetch::elements && values != Fetch::elements;
+         !problem.k_cache.values.negated && !problem.v_cache.values.negated && moves_packs(keys) &&
+         moves_packs(values);
 }
 
 bool has_packed_out(const Attention& problem) {
@@ -150,8 +154,9 @@ SharedLayout shared_layout(const Attention& problem, const Plan& plan, Schedule 
   const int tile = tile_bytes(problem, shape);
   SharedLayout layout{};
   layout.appended = shape.queries() * shape.dim * itemsize(problem.dtype);
-  layout.notes =
+  layout.scouts_recalled =
       layout.appended + (problem.appends() ? tile / kTileKeys * problem.sizes.tokens : 0);
+  layout.notes = layout.scouts_recalled + 16;
   layout.key_terms = layout.notes + queries * static_cast<int>(sizeof(QueryNotes));
   layout.mailbox =
       layout.key_terms + (plan.terms == Terms::by_key ? schedule.warps * kBufferedKeyTerms * 4 : 0);

@@ -9,6 +9,7 @@
 
 #include "core/divisor.hpp"
 #include "cuda/device.hpp"
+#include "cuda/tiling.hpp"
 #include "decode/problems.hpp"
 
 namespace warpfuse::cuda::decoding {
@@ -34,6 +35,11 @@ struct KernelShape {
   [[nodiscard]] constexpr int most_blocks(bool plain) const {
     return plain && accumulators() <= 32 ? 3 : 2;
   }
+  /// Its plain kernels fill a multiprocessor's share of the bandwidth with one block, and take
+  /// between a quarter and a third of its registers.
+  [[nodiscard]] constexpr bool suits_scouts(int cached_bytes) const {
+    return dim == 128 && query_tiles == 1 && cached_bytes == 2;
+  }
 };
 
 inline constexpr int kMostAccumulators = 128;
@@ -51,6 +57,14 @@ struct Schedule {
   int workers = 0;
   /// A block asks for at least this much shared memory, to keep others off its multiprocessor.
   int claimed_bytes = 0;
+  /// The most tiles to prefetch for each warp while the kernel before ends.
+  int prefetches = 0;
+  /// The next kernel may start this many rounds before a block's end.
+  int lead = 0;
+  /// Whether each warp has a second one that prefetches for it: see prefetch.cuh.
+  bool scouts = false;
+
+  [[nodiscard]] int threads() const { return (scouts ? 2 : 1) * warps * kWarp; }
 };
 
 /// Where a query's results go, in elements.
@@ -74,7 +88,8 @@ struct alignas(16) QueryNotes {
 /// Byte offsets in a block's shared memory, which starts with its queries.
 struct SharedLayout {
   int appended;
-  int notes;
+  int scouts_recalled;
+  int notes;  ///< all before them starts as zeros
   int key_terms;
   int mailbox;
   int inbox;
@@ -95,8 +110,13 @@ WARPFUSE_SHARED int inbox_bytes_per_query(int dim, int cluster_log2) {
 enum class Fetch : std::uint8_t {
   rows,         ///< each key's channels are adjacent and aligned
   interleaved,  ///< only each pack of 16 bytes is
+  words,        ///< they are adjacent, and aligned to four bytes
   elements
 };
+
+constexpr bool moves_packs(Fetch fetch) {
+  return fetch == Fetch::rows || fetch == Fetch::interleaved;
+}
 
 /// What the mask and the bias vary with, within a unit.
 enum class Terms : std::uint8_t { none, by_key, by_score };
@@ -109,6 +129,10 @@ struct alignas(16) Split {
   int first_worker;
   int pieces;
   bool skipped;
+
+  [[nodiscard]] constexpr bool lies_within(int workers) const {
+    return first_worker >= 0 && pieces <= workers - first_worker;
+  }
 };
 
 /// A unit counts as this many tiles more than it has, for the time that it takes to start and end.

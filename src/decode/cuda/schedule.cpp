@@ -14,6 +14,13 @@ constexpr int kRoundsToJoin = 8;
 constexpr int kMostLoneRounds = 32;
 /// From here on a deep pipeline is worth more than a second block that hides the first one's ends.
 constexpr int kLongRounds = 16;
+/// A multiprocessor's plain copies gain nothing from more bytes on their way, and end less evenly.
+constexpr int kMostBytesInFlight = 128 << 10;
+/// Shorter blocks end before a scout has been of use.
+constexpr int kLeastScoutedRounds = 8;
+constexpr int kScoutedTiles = 6;
+/// In rounds: from admitting the next kernel to its first prefetch.
+constexpr int kRoundsToStart = 2;
 /// What the driver keeps of a multiprocessor's shared memory for each block.
 constexpr int kReservedBytes = 1024;
 
@@ -85,22 +92,65 @@ class Scheduler {
 
   [[nodiscard]] int most_residents() const { return plan_.shape.most_blocks(plan_.plain); }
 
+  [[nodiscard]] bool can_scout() const {
+    return device_.hopper && plan_.plain &&
+           plan_.shape.suits_scouts(itemsize(problem_.k_cache.values.dtype));
+  }
+
   [[nodiscard]] Schedule with_workers() const {
     Schedule schedule{};
+    // With many units to a worker, a second block hides the first one's starts and ends.
+    if (can_scout() && teams_ <= 2 * device_.multiprocessors) {
+      schedule.workers = whole_units(std::min(device_.multiprocessors, kMostWorkerBlocks));
+      return with_scouts(schedule, kLongRounds);
+    }
     // Few units are cut into many pieces, so there they had better have few workers.
     const bool few_units = 8 * teams_ <= device_.multiprocessors;
     const int fewest = heavy_ ? 1 : 2;
-    const int residents = fit(schedule, few_units ? fewest : most_residents(), kMostStages);
-    schedule.workers =
+    const int wanted = few_units ? fewest : std::min(fewest + 1, most_residents());
+    const int residents = fit(schedule, wanted, useful_stages(wanted));
+    const int most =
         std::min(residents * device_.multiprocessors, kMostWorkerBlocks) / plan_.chunks;
+    schedule.workers = heavy_ ? whole_units(most) : most;
     return schedule;
+  }
+
+  /// Nearly `most` workers, if so many share rows of equal length without straddling two units.
+  [[nodiscard]] int whole_units(int most) const {
+    for (int workers = most; 10 * workers >= 9 * most; --workers) {
+      if (workers % plan_.units == 0 || plan_.units % workers == 0) return workers;
+    }
+    return most;
   }
 
   [[nodiscard]] Schedule with_clusters(int cluster_log2) const {
     Schedule schedule{.cluster_log2 = cluster_log2};
-    fit(schedule, std::min(residents_for(cluster_log2), most_residents()),
-        std::min(rounds(cluster_log2), kMostStages));
+    const std::int64_t per_multiprocessor =
+        ceil_div(teams_ << cluster_log2, device_.multiprocessors);
+    // Larger clusters find no places for all of their blocks at one to a multiprocessor.
+    if (can_scout() && per_multiprocessor == 1 && cluster_log2 <= 1 &&
+        rounds(cluster_log2) >= kLeastScoutedRounds) {
+      return with_scouts(schedule, rounds(cluster_log2));
+    }
+    const int residents = std::min(residents_for(cluster_log2), most_residents());
+    const auto together = static_cast<int>(std::min<std::int64_t>(residents, per_multiprocessor));
+    fit(schedule, residents, std::min(rounds(cluster_log2), useful_stages(together)));
     return schedule;
+  }
+
+  /// One block on each multiprocessor, with room for one of the next kernel's.
+  [[nodiscard]] Schedule with_scouts(Schedule schedule, int rounds) const {
+    fit(schedule, 2, rounds >= kLongRounds ? 3 : 2);
+    schedule.scouts = true;
+    schedule.prefetches = kScoutedTiles;
+    schedule.lead += kRoundsToStart;
+    return schedule;
+  }
+
+  [[nodiscard]] int useful_stages(int blocks_together) const {
+    if (!plan_.plain) return kMostStages;
+    const int round_bytes = blocks_together * kMostWarps * tile_bytes(problem_, plan_.shape);
+    return std::clamp(kMostBytesInFlight / round_bytes, 2, kMostStages);
   }
 
   [[nodiscard]] int residents_for(int cluster_log2) const {
@@ -139,6 +189,9 @@ class Scheduler {
     while (!fits(schedule, residents) && schedule.stages > 1) --schedule.stages;
     while (!fits(schedule, residents) && residents > 1) --residents;
     while (!fits(schedule, residents) && schedule.warps > 1) schedule.warps /= 2;
+    schedule.lead = schedule.stages;
+    // A warp's own prefetches delay it, if the kernel before has ended already.
+    schedule.prefetches = (schedule.stages + 1) / 2;
     schedule.claimed_bytes = share(residents + 1) + 2 * kReservedBytes;
     return residents;
   }

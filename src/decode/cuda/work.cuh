@@ -24,6 +24,29 @@ __device__ __forceinline__ int warps_of(const Plan& plan) {
   return Plain ? kMostWarps : plan.schedule.warps;
 }
 
+/// __syncthreads, for all warps but the scouts.
+template <bool Plain>
+__device__ __forceinline__ void sync_warps() {
+  if constexpr (Plain) {
+    asm volatile("bar.sync 1, %0;" ::"n"(kMostWarps * kWarp) : "memory");
+  } else {
+    __syncthreads();
+  }
+}
+
+/// The same, and returns whether `holds` in all of their threads.
+template <bool Plain>
+__device__ __forceinline__ bool sync_warps_and(bool holds) {
+  if constexpr (!Plain) return __syncthreads_and(holds) != 0;
+  int all = 0;
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %1, 0; bar.red.and.pred p, 1, %2, p; selp.b32 %0, 1, 0, p; }"
+      : "=r"(all)
+      : "r"(static_cast<int>(holds)), "n"(kMostWarps * kWarp)
+      : "memory");
+  return all != 0;
+}
+
 /// Of the block. Offsets say less than pointers, and so cost a GPU less.
 template <class T = char>
 __device__ __forceinline__ T* shared_at(int offset) {

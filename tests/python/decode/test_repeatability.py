@@ -154,6 +154,37 @@ def test_a_graph_of_calls_with_no_other_kernel_between(backend, rng, capacity):
     assert_same_bits(backend.read(last_token), expected)
 
 
+@only_on("cupy")
+@pytest.mark.parametrize("capacity", [256, 1024, 2**16])
+@pytest.mark.parametrize(
+    ("dim", "dtypes", "options"),
+    [
+        (128, (F16, F16), {}),
+        (64, (F16, I8), {}),
+        (20, (F16, F16), {"softcap": 9.0}),
+        (16, (F32,), {}),
+    ],
+    ids=["scouts", "plain", "general", "f32"],
+)
+def test_inputs_that_change_after_the_kernel_has_started(
+    backend, rng, capacity, dim, dtypes, options
+):
+    """A block guesses its work from the old lengths, and must then neither append nor attend so."""
+    lengths = np.array([capacity // 4 if capacity < 2**16 else 1500, 0, 37, -1, 200])
+
+    def with_lengths(lengths):
+        placement = {"page_size": 16, "capacity": capacity, "append": True, "pairs": 8}
+        return typical_case(rng, lengths, (16, 8), dim, *dtypes, **placement, **options)
+
+    new = with_lengths(lengths)
+    for old_lengths in (lengths[::-1], lengths - 1, np.full(5, -1), np.full(5, capacity - 1)):
+        inputs = with_lengths(lengths).but(lengths=old_lengths.astype(I32)).place(backend)
+        sources = new.place(backend)
+        new.call(new.place(backend))  # loading the kernel would wait for the GPU
+        backend.overwrite_under_next_kernel(inputs, sources)
+        new.verify(backend, inputs, new.call(inputs))
+
+
 @only_on("torch-cuda")
 def test_a_captured_merge(backend, rng):
     outs, lses = size_one(rng, (3, 5, 64), F16), size_one(rng, (3, 5), F32)

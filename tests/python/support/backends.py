@@ -155,6 +155,19 @@ class CuPyBackend(Backend):
                }""",
             "spin",
         )
+        self._copy_late = cupy.RawKernel(
+            """extern "C" __global__ void copy_late(long long cycles, long long* copies, int n) {
+               #if __CUDA_ARCH__ >= 900
+                 asm volatile("griddepcontrol.launch_dependents;");
+               #endif
+                 for (long long start = clock64(); clock64() - start < cycles;) {}
+                 for (; n > 0; --n, copies += 3) {
+                   for (long long i = threadIdx.x; i < copies[2]; i += blockDim.x)
+                     ((char*)copies[0])[i] = ((const char*)copies[1])[i];
+                 }
+               }""",
+            "copy_late",
+        )
 
     def owns(self, array):
         return type(array) is self.cupy.ndarray
@@ -195,6 +208,15 @@ class CuPyBackend(Backend):
 
     def stall(self):
         self._spin((1,), (1,), (np.int64(STALL_CYCLES),))
+
+    def overwrite_under_next_kernel(self, inputs, sources):
+        """`overwrite`, by a kernel that first lets its successor start and then stalls."""
+        buffers = [(placed.buffer, sources[name].buffer) for name, placed in inputs.items()]
+        copies = [(to.data.ptr, source.data.ptr, to.nbytes) for to, source in buffers]
+        # Kept, since the pool would otherwise hand its memory to the successor.
+        self._copies = self.array(copies, np.int64)
+        arguments = (np.int64(STALL_CYCLES), self._copies, np.int32(len(copies)))
+        self._copy_late((1,), (512,), arguments)
 
     def synchronize(self):
         self.cupy.cuda.runtime.deviceSynchronize()

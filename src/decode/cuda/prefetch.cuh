@@ -1,0 +1,88 @@
+// Fills the L2 cache while the kernel before this one ends, when memory would be idle. The segment
+// is a guess, since that kernel may yet change the lengths.
+//
+// To start that early, a block must share a multiprocessor with one of its predecessor's; but two
+// of the same kernel there would each get too little bandwidth. *Scouts* allow the one and not the
+// other. They are a second set of warps, which prefetch and then leave. With them a block takes
+// over half of the registers, and without them it leaves room for a whole new one.
+#pragma once
+
+#include "decode/cuda/fetch.cuh"
+#include "decode/cuda/new_heads.cuh"
+
+namespace warpfuse::cuda::decoding {
+
+/// Brings the first heads, with their biases and angles, into the L2 cache. They would otherwise
+/// come from memory behind all the prefetched tiles.
+template <int Dim>
+__device__ __forceinline__ void prefetch_new_tokens(const Work& work, const NewHeads& heads) {
+  constexpr int kChannelsPerThread = 32;  // of f32 angles, these make one line
+  const Attention& problem = work.problem;
+  const int index = threadIdx.x / (Dim / kChannelsPerThread);
+  const int channel = threadIdx.x % (Dim / kChannelsPerThread) * kChannelsPerThread;
+  if (index >= heads.count || channel >= problem.sizes.dim) return;
+  const NewHead head = heads.at(work, index);
+  const Token& token = head.token;
+  const Projection& source = head.source(problem);
+  prefetch_to_l2(source.values.as<Half>() +
+                 source.values.offset(token.row, token.token, token.head) + channel);
+  if (source.bias.given())
+    prefetch_to_l2(source.bias.as<Half>() + source.bias.offset(token.head) + channel);
+  const Rotation& rotation = problem.rotation;
+  // A row's own offset would be one more value to guess.
+  if (channel >= (rotation.by_row ? rotation.channels : rotation.channels / 2) ||
+      rotation.row_offsets.given())
+    return;
+  const std::int64_t row = angles_row(rotation, token);
+  const int bytes = rotation.cos.dtype == DType::f32 ? 4 : 2;
+  prefetch_to_l2(rotation.cos.as<char>() + (rotation.cos.offset(row) + channel) * bytes);
+  prefetch_to_l2(rotation.sin.as<char>() + (rotation.sin.offset(row) + channel) * bytes);
+}
+
+template <class Cores, bool Plain>
+__device__ __forceinline__ void prefetch_segment(const Work& work, const Segment& segment) {
+  const Plan& plan = work.plan;
+  if ((Plain || plan.packed_tokens) && (segment.appends || !plan.copies_queries))
+    prefetch_new_tokens<Cores::kDim>(work, NewHeads(work, segment));
+  if (plan.schedule.scouts) return;
+  TileFetcher<typename Cores::Stored, Cores::kDim, Plain> fetcher(work, segment, warp_index());
+#pragma unroll 1
+  for (int i = 0; i < plan.schedule.prefetches && fetcher.has_more(); ++i) {
+    fetcher.prefetch();
+    fetcher.advance();
+  }
+}
+
+/// In its lowest bit.
+__device__ __forceinline__ unsigned* recall_flag(const Plan& plan) {
+  return shared_at<unsigned>(plan.shared.scouts_recalled);
+}
+
+/// Once the block's own copies are on their way.
+__device__ __forceinline__ void recall_scouts(const Plan& plan) {
+  if (threadIdx.x == 0) atomicOr(recall_flag(plan), 1U);
+}
+
+/// Takes every second tile, so that the warps later draw on memory from the start, and not only on
+/// the L2 cache. It waits for each: a deep queue would hold up the predecessor's last loads.
+template <class Cores>
+__device__ __forceinline__ void scout(const Work& work, const Segment& segment) {
+  const Plan& plan = work.plan;
+  const int warp = warp_index() - kMostWarps;
+  TileFetcher<typename Cores::Stored, Cores::kDim, true> fetcher(work, segment, warp);
+  if (warp % 2 == 1) fetcher.advance();
+#pragma unroll 1
+  for (int i = 0; i < plan.schedule.prefetches && fetcher.has_more(); ++i) {
+    const auto* row = reinterpret_cast<const unsigned*>(fetcher.prefetch());
+    unsigned flags = 0;
+    if (lane_index() % kTileKeys == kTileKeys - 1) {
+      // Only a word that is used is waited for, so it goes into the flag's spare bits.
+      flags = atomicOr(recall_flag(plan), row != nullptr ? __ldcg(row) << 1U : 0);
+    }
+    if (__any_sync(kAllLanes, flags % 2 == 1)) return;
+    fetcher.advance();
+    fetcher.advance();
+  }
+}
+
+}  // namespace warpfuse::cuda::decoding
