@@ -63,13 +63,16 @@ class Worker {
   Worker(const Attention& problem, const Schedule& schedule, const Partials& partials)
       : problem_(problem), partials_(partials), cursor_(schedule), sweep_(problem) {}
 
+  /// It stays a job behind, even from task to task, so that each job can prefetch for the next.
   void operator()(std::int64_t task) {
-    std::optional<Job> waiting;
     cursor_.for_each_job(task, [&](const Job& job) {
-      if (waiting) run(*waiting, &job);
-      waiting = job;
+      if (waiting_) run(*waiting_, &job);
+      waiting_ = job;
     });
-    if (waiting) run(*waiting, nullptr);
+  }
+
+  void run_last() {
+    if (waiting_) run(*waiting_, nullptr);
   }
 
  private:
@@ -91,6 +94,7 @@ class Worker {
   const Partials& partials_;
   Schedule::Cursor cursor_;
   Sweep sweep_;
+  std::optional<Job> waiting_;
 };
 
 /// Merges the parts of each bundle that starts in a task, in order.
