@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "core/softmax_state.hpp"
+#include "decode/cpu/prefetch.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "decode/cpu/kernels.cpp"
@@ -26,32 +27,6 @@ constexpr int kBlockQueries = 4;
 constexpr int kSumsInRegisters = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 8 : 16;
 /// Between requests for memory. Longer bursts of them would stall the arithmetic.
 constexpr int kKeysInShare = 4;
-
-/// Asks for what is upcoming, spread evenly over `shares` shares of a kernel's work.
-class Prefetcher {
- public:
-  Prefetcher(const Upcoming& upcoming, int shares) : upcoming_(upcoming), shares_(shares) {}
-
-  HWY_INLINE void fetch(int shares = 1) {
-    for (credit_ += shares * upcoming_.runs.count; credit_ >= shares_; credit_ -= shares_) {
-      const std::byte* run = upcoming_.runs.base + *upcoming_.runs.offsets++;
-      const std::byte* end = run + upcoming_.run_bytes;
-      for (; end - run >= 4 * kCacheLine; run += 4 * kCacheLine) fetch_lines<4>(run);
-      for (; run < end; run += kCacheLine) fetch_lines<1>(run);
-    }
-  }
-
- private:
-  /// Into L2: asking for L1 gave 60% of the bandwidth on Zen 4.
-  template <int Lines>
-  static HWY_INLINE void fetch_lines(const std::byte* first) {
-    for (int i = 0; i < Lines; ++i) __builtin_prefetch(first + i * kCacheLine, 0, /*locality=*/2);
-  }
-
-  Upcoming upcoming_;
-  int shares_;
-  int credit_ = 0;
-};
 
 /// Calls `f` with each block of the queries, and with the block's size as a template argument.
 template <class F>
@@ -207,6 +182,60 @@ void accumulate(const Queries& queries, const Rows& values, const Upcoming& upco
   });
 }
 
+/// Calls `f(i, channels)` for each vector of a row, if the tile has it. Rows must come in order.
+template <class Stored, int Pitch, class F>
+HWY_INLINE void read_row(const Stream& stream, int key, const F& f) {
+  prefetch_past<Pitch * sizeof(Stored)>(stream, key);
+  const Rows& rows = stream.rows;
+  if (key >= rows.count) return;
+  const auto* row = reinterpret_cast<const Stored*>(rows.base + rows.offsets[key]);
+  WARPFUSE_UNROLLED
+  for (int i = 0; i < Pitch / kLanes; i += 2) {
+    Vec pair[2];
+    widen(row + i * kLanes, pair[0], pair[1]);
+    f(i, pair[0]);
+    f(i + 1, pair[1]);
+  }
+}
+
+template <class Stored, int Pitch = kStep>
+void score_and_accumulate(const Queries& scored, const Stream& keys, const Queries& weighed,
+                          const Stream& values) {
+  if constexpr (Pitch < kSumsInRegisters * kLanes) {
+    if (scored.pitch > Pitch)
+      return score_and_accumulate<Stored, Pitch + kStep>(scored, keys, weighed, values);
+  }
+  // Copies, which no store can be thought to change.
+  const Stream key_rows = keys;
+  const Stream value_rows = values;
+  const float* query = scored.channels;
+  const float* weights = weighed.scores;
+  float* scores = scored.scores;
+  Vec sums[Pitch / kLanes];
+  WARPFUSE_UNROLLED
+  for (Vec& sum : sums) sum = Floats::zero();
+  for (int first = 0; first < kTileKeys; first += 4) {
+    Vec dots[4];
+    WARPFUSE_UNROLLED
+    for (int k = 0; k < 4; ++k) {
+      dots[k] = Floats::zero();
+      read_row<Stored, Pitch>(key_rows, first + k, [&](int i, Vec key) HWY_ATTR {
+        dots[k] = hn::MulAdd(Floats::load(query + i * kLanes), key, dots[k]);
+      });
+      const Vec weight = Floats::splat(weights[first + k]);
+      read_row<Stored, Pitch>(value_rows, first + k, [&](int i, Vec value) HWY_ATTR {
+        sums[i] = hn::MulAdd(weight, value, sums[i]);
+      });
+    }
+    hn::StoreU(totals(dots), Quad(), scores + first);
+  }
+  WARPFUSE_UNROLLED
+  for (int i = 0; i < Pitch / kLanes; ++i) {
+    float* total = weighed.sums + i * kLanes;
+    Floats::store(Floats::load(total) + sums[i], total);
+  }
+}
+
 /// Near 0, where 1 - e^-2x would cancel, it takes Taylor's series.
 HWY_INLINE Vec tanh_of(Vec x) {
   const Vec one = Floats::splat(1);
@@ -299,7 +328,9 @@ constexpr Kernels kKernels{kStep,
                            restore<kSplitsByParity<Stored>>,
                            score<Stored>,
                            weigh,
-                           accumulate<Stored>};
+                           accumulate<Stored>,
+                           score_and_accumulate<Stored>,
+                           kSumsInRegisters* kLanes};
 
 }  // namespace
 

@@ -40,6 +40,12 @@ struct Upcoming {
   int run_bytes = 0;
 };
 
+/// A tile's rows, and those that the next call will read. Either may be none.
+struct Stream {
+  Rows rows;
+  Rows following;
+};
+
 /// A query's softmax so far.
 struct Tally {
   /// Add up to Σ e^(score - peak).
@@ -87,6 +93,12 @@ struct Kernels {
   void (*score)(const Queries& queries, const Rows& keys, const Upcoming& upcoming);
   void (*weigh)(const Queries& queries, const Terms* terms, float scale, float softcap);
   void (*accumulate)(const Queries& queries, const Rows& values, const Upcoming& upcoming);
+  /// For lone queries, whose little arithmetic leaves only memory to wait for: scores one tile
+  /// while it accumulates the one before. Both may be the same query's.
+  void (*score_and_accumulate)(const Queries& scored, const Stream& keys, const Queries& weighed,
+                               const Stream& values);
+  /// The largest pitch that the above takes.
+  int widest_in_registers;
 };
 
 const Kernels& kernels_for(DType cache);

@@ -77,7 +77,9 @@ Sweep::Sweep(const Attention& problem)
       kernels_(kernels_for(problem.k_cache.values.dtype)),
       pitch_(round_up(problem.sizes.dim, kernels_.step)),
       keys_(problem.k_cache, problem.sizes.dim, pitch_),
-      values_(problem.v_cache, problem.sizes.dim, pitch_) {}
+      values_(problem.v_cache, problem.sizes.dim, pitch_),
+      lags_(problem.sizes.queries_per_kv_head() == 1 && pitch_ <= kernels_.widest_in_registers &&
+            keys_.reads_in_place() && values_.reads_in_place()) {}
 
 void Sweep::run(const Job& job, const Job* following) {
   load_queries(job.bundle);
@@ -125,6 +127,8 @@ void Sweep::run_stretch(const Job& job, const Job* following, int begin, int end
                     sums};
   std::fill_n(all.tallies, all.count, Tally{{}, kLowest<float>});
   std::fill_n(sums, all.count * pitch_, 0.0F);
+  weighed_.query = all.slice(0, 1);
+  weighed_.values = {};
   Tile tiles[2];
   Tile* tile = &tiles[0];
   Tile* next = &tiles[1];
@@ -138,18 +142,45 @@ void Sweep::run_stretch(const Job& job, const Job* following, int begin, int end
       const int kv_head = bundle.first_kv_head + i;
       const Queries queries = all.slice(i * bundle.queries, bundle.queries);
       const Terms* terms = &terms_[i * bundle.queries];
-      const float scale =
-          problem_.scoring.scale * scale_of(problem_.k_cache, kv_head) * kernels_.unit;
-      const bool last_head = i + 1 == bundle.kv_heads;
-      const int next_head = last_head ? ahead.bundle.first_kv_head : kv_head + 1;
-      const Tile& after = last_head ? *next : *tile;
-      kernels_.score(queries, keys_.read(kv_head, tile->keys, tile->count, stage_),
-                     keys_.upcoming(next_head, after.keys, after.count));
-      kernels_.weigh(queries, terms, scale, problem_.scoring.softcap);
-      accumulate(queries, terms, values_.read(kv_head, tile->values, tile->count, stage_),
-                 values_.upcoming(next_head, after.values, after.count));
+      const HeadTile after = i + 1 < bundle.kv_heads ? HeadTile{kv_head + 1, *tile}
+                                                     : HeadTile{ahead.bundle.first_kv_head, *next};
+      if (lags_) {
+        add_lagging(queries, terms, {kv_head, *tile}, after);
+      } else {
+        add(queries, terms, {kv_head, *tile}, after);
+      }
     }
   }
+  if (lags_)
+    kernels_.score_and_accumulate(weighed_.query, {}, weighed_.query, {weighed_.values, {}});
+}
+
+void Sweep::add(const Queries& queries, const Terms* terms, HeadTile own, HeadTile next) {
+  kernels_.score(queries, keys_.read(own.kv_head, own.tile.keys, own.tile.count, stage_),
+                 keys_.upcoming(next.kv_head, next.tile.keys, next.tile.count));
+  weigh(queries, terms, own.kv_head);
+  accumulate(queries, terms, values_.read(own.kv_head, own.tile.values, own.tile.count, stage_),
+             values_.upcoming(next.kv_head, next.tile.values, next.tile.count));
+}
+
+void Sweep::add_lagging(const Queries& query, const Terms* terms, HeadTile own, HeadTile next) {
+  const Stream keys{keys_.in_place(own.kv_head, own.tile.keys, own.tile.count),
+                    keys_.in_place(next.kv_head, next.tile.keys, next.tile.count)};
+  Rows values = values_.in_place(own.kv_head, own.tile.values, own.tile.count);
+  kernels_.score_and_accumulate(query, keys, weighed_.query, {weighed_.values, values});
+  weigh(query, terms, own.kv_head);
+  // The Tile is about to be reused.
+  weighed_.offsets = own.tile.values;
+  values.offsets = weighed_.offsets.data();
+  weighed_.query = query;
+  weighed_.values = keep_only(terms->seen, query, values, weighed_.offsets);
+}
+
+void Sweep::weigh(const Queries& queries, const Terms* terms, int kv_head) const {
+  const Scoring& scoring = problem_.scoring;
+  kernels_.weigh(queries, terms,
+                 scoring.scale * scale_of(problem_.k_cache, kv_head) * kernels_.unit,
+                 scoring.softcap);
 }
 
 /// Gives the keys that any query sees. Neighbours often share their row of the mask or the bias.

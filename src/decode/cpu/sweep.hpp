@@ -41,8 +41,24 @@ class Sweep {
   template <int Length>
   using PerQuery = std::array<float, kBundleQueries * Length>;
 
+  /// One KV head's part of a Tile.
+  struct HeadTile {
+    int kv_head;
+    const Tile& tile;
+  };
+
+  /// A lone query's tile that has been weighed, and is accumulated with the next.
+  struct Weighed {
+    Queries query;
+    Rows values;
+    TileOffsets offsets;
+  };
+
   void load_queries(const Bundle& bundle);
   void run_stretch(const Job& job, const Job* following, int begin, int end, float* sums);
+  void add(const Queries& queries, const Terms* terms, HeadTile own, HeadTile next);
+  void add_lagging(const Queries& query, const Terms* terms, HeadTile own, HeadTile next);
+  void weigh(const Queries& queries, const Terms* terms, int kv_head) const;
   KeySet find_terms(const Tile& tile, int count);
   void accumulate(const Queries& queries, const Terms* terms, const Rows& values,
                   Upcoming upcoming) const;
@@ -52,6 +68,8 @@ class Sweep {
   int pitch_;
   CacheReader keys_;
   CacheReader values_;
+  bool lags_;
+  Weighed weighed_{};
   std::array<Token, kBundleQueries> tokens_;
   std::array<Terms, kBundleQueries> terms_;
   std::array<Tally, kBundleQueries> tallies_;

@@ -89,8 +89,8 @@ void CacheReader::gather(const Rows& rows, std::byte* to) const {
 }
 
 Rows CacheReader::read(int kv_head, const TileOffsets& offsets, int count, Stage& stage) const {
-  const Rows rows{head(kv_head), offsets.data(), count};
-  if (dense_ && dim_ == pitch_) return rows;
+  const Rows rows = in_place(kv_head, offsets, count);
+  if (reads_in_place()) return rows;
   std::byte* staged = stage.bytes.data();
   const int row_bytes = pitch_ * width_;
   for (int i = 0; i < kTileKeys; ++i) stage.offsets[i] = i < count ? i * row_bytes : 0;
@@ -106,7 +106,7 @@ Rows CacheReader::read(int kv_head, const TileOffsets& offsets, int count, Stage
 }
 
 Upcoming CacheReader::upcoming(int kv_head, const TileOffsets& offsets, int count) {
-  if (dense_) return {{head(kv_head), offsets.data(), count}, dim_ * width_};
+  if (dense_) return {in_place(kv_head, offsets, count), dim_ * width_};
   if (count == 0 || cache_.values.strides[2] * width_ != kPackBytes) return {};
   // Paddle's keys: each pack is a run across the tile.
   const int packs = dim_ * width_ / kPackBytes;

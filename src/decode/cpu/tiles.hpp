@@ -33,6 +33,10 @@ class CacheReader {
  public:
   CacheReader(const Cache& cache, int dim, int pitch);
 
+  [[nodiscard]] bool reads_in_place() const { return dense_ && dim_ == pitch_; }
+  [[nodiscard]] Rows in_place(int kv_head, const TileOffsets& offsets, int count) const {
+    return {head(kv_head), offsets.data(), count};
+  }
   Rows read(int kv_head, const TileOffsets& offsets, int count, Stage& stage) const;
   /// What `read` will touch. It lasts until the next call.
   Upcoming upcoming(int kv_head, const TileOffsets& offsets, int count);

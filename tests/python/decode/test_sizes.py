@@ -197,9 +197,24 @@ def test_beams(backend, rng, dtypes, capacity):
 @each_schedule
 @pytest.mark.parametrize("dim", [64, 128, 256])
 def test_caches_that_are_not_aligned(backend, rng, dtypes, schedule, dim):
-    for layout in (OFFSET, PADDED, Layout(offset=4), Layout(order=(0, 1, 3, 2))):
+    for layout in (OFFSET, PADDED, STEPPED, Layout(offset=4), Layout(order=(0, 1, 3, 2))):
         case = typical_case(rng, [131, 9], (6, 1), dim, *dtypes, append=True, **schedule)
         case.check(backend, {rng.choice(CACHES): layout})
+
+
+@each_kernel
+@pytest.mark.parametrize("dim", range(32, 257, 32))
+def test_one_query_for_each_kv_head(backend, rng, dtypes, dim):
+    """The CPU then accumulates each tile while it scores the next, of the same head or another."""
+    lengths = [700, 0, 31, 64]
+    typical_case(rng, lengths, (3, 3), dim, *dtypes, append=True, page_size=24).check(backend)
+    mask = data.random_mask(rng, (4, 3, 700))
+    mask[..., 96:200], mask[:, 1, 300:400], mask[..., 500:600] = False, False, True
+    case = typical_case(rng, lengths, (3, 3), dim, *dtypes, mask=mask)
+    if dtypes[1] != I8:
+        case["v_cache"][~mask] = np.nan
+    for layout in (Layout(), SLOTS_BEFORE_HEADS):
+        case.check(backend, dict.fromkeys(CACHES, layout))
 
 
 @each_kernel
