@@ -76,29 +76,28 @@ __device__ __forceinline__ void copy_words(int tile, const Stored* found, int di
   }
 }
 
-template <class Stored, int Dim>
+/// Each pass takes 32 channels of all rows. Neighbouring lanes take neighbouring keys or channels.
+template <class Stored, int Dim, bool AlongKeys>
 __device__ __forceinline__ void copy_elements(int tile, const Stored* found, const Cache& cache,
                                               int dim) {
-  constexpr int kInFlight = 8;
-  const bool along_keys = llabs(cache.values.strides[2]) < llabs(cache.values.strides[3]);
-  const auto row_of = [&](unsigned i) { return along_keys ? i % kTileKeys : i / Dim; };
-  const auto channel_of = [&](unsigned i) { return along_keys ? i / kTileKeys : i % Dim; };
+  const auto row_of = [](int i) { return AlongKeys ? lane_index() % kTileKeys : i; };
 #pragma unroll 1
-  for (int first = lane_index(); first < kTileKeys * Dim; first += kInFlight * kWarp) {
-    Stored elements[kInFlight];
+  for (unsigned first = 0; first < Dim; first += kWarp) {
+    const auto channel_of = [&](int i) -> unsigned {
+      return first + (AlongKeys ? lane_index() / kTileKeys * kTileKeys + i : lane_index());
+    };
+    Stored elements[kTileKeys];
+    const std::int64_t start = channel_offset<Stored>(cache, channel_of(0));
 #pragma unroll
-    for (int i = 0; i < kInFlight; ++i) {
-      const Stored* source = shuffle(found, row_of(first + i * kWarp));
-      const int channel = channel_of(first + i * kWarp);
-      elements[i] = source != nullptr && channel < dim
-                        ? source[channel_offset<Stored>(cache, channel)]
-                        : Stored{};
+    for (int i = 0; i < kTileKeys; ++i) {
+      const Stored* source = AlongKeys ? found : shuffle(found, i);
+      const std::int64_t offset = start + (AlongKeys ? channel_offset<Stored>(cache, i) : 0);
+      const bool exists = source != nullptr && static_cast<int>(channel_of(i)) < dim;
+      elements[i] = exists ? source[offset] : Stored{};
     }
 #pragma unroll
-    for (int i = 0; i < kInFlight; ++i) {
-      Tile<Stored, Dim>::at(shared_at(tile), row_of(first + i * kWarp),
-                            channel_of(first + i * kWarp)) = elements[i];
-    }
+    for (int i = 0; i < kTileKeys; ++i)
+      Tile<Stored, Dim>::at(shared_at(tile), row_of(i), channel_of(i)) = elements[i];
   }
 }
 
@@ -121,8 +120,10 @@ __device__ __noinline__ void fetch_scattered(const Work& work, int tile, int row
       copy_scattered_packs<Stored, Dim, true>(tile, found, cache, problem.sizes.dim);
     } else if (fetch == Fetch::words) {
       copy_words<Stored, Dim>(tile, found, problem.sizes.dim);
+    } else if (llabs(cache.values.strides[2]) < llabs(cache.values.strides[3])) {
+      copy_elements<Stored, Dim, true>(tile, found, cache, problem.sizes.dim);
     } else {
-      copy_elements<Stored, Dim>(tile, found, cache, problem.sizes.dim);
+      copy_elements<Stored, Dim, false>(tile, found, cache, problem.sizes.dim);
     }
   }
 }
