@@ -75,7 +75,7 @@ __device__ __forceinline__ bool attend_to_segment(const Work& work, const Segmen
   const int admit_at = segment.end - plan.schedule.lead * segment.step;
   if (segment.last && segment.first >= admit_at) admit_successor();
 
-  TileFetcher<Stored, Cores::kDim, kPlain> fetcher(work, segment, warp);
+  TileFetcher<Cores, kPlain> fetcher(work, segment, warp);
   const auto refill = [&](int stage) {
     if (fetcher.has_more()) {
       fetcher.fetch(stage);

@@ -2,107 +2,13 @@
 // A row that no query sees is filled with zeros.
 #pragma once
 
-#include "cuda/async_copy.cuh"
+#include "decode/cuda/copies.cuh"
 #include "decode/cuda/segments.cuh"
-#include "decode/cuda/tiles.cuh"
 
 namespace warpfuse::cuda::decoding {
 
-/// Neighbouring lanes take packs that are neighbours in the cache.
-template <class Stored, int Dim, bool Interleaved>
-struct PackCopy {
-  using Layout = Tile<Stored, Dim>;
-  static constexpr int kLanes = Interleaved ? 2 : std::min(Layout::kPacks, 8);  // on one row
-  static constexpr int kRows = kWarp / kLanes;
-
-  static __device__ __forceinline__ int first_row() {
-    return Interleaved ? lane_index() % kRows : lane_index() / kLanes;
-  }
-  static __device__ __forceinline__ int first_pack() {
-    return Interleaved ? lane_index() / kRows : lane_index() % kLanes;
-  }
-
-  static __device__ __forceinline__ std::int64_t pack_bytes(const Cache& cache) {
-    return Interleaved ? cache.pack_stride * sizeof(Stored) : kPackBytes;
-  }
-
-  /// This lane's packs of row first_row() + r. The first of them is at `source`.
-  static __device__ __forceinline__ void copy_row(int tile, int r, const char* source, bool wanted,
-                                                  const Cache& cache, int dim) {
-    const int offset = Layout::pack_offset(first_row() + r % 8, first_pack(), Interleaved) +
-                       r / 8 * (Layout::kBytes / 2);
-    const int channels_left = dim - first_pack() * Layout::kWidth;
-#pragma unroll
-    for (int p = 0; p < Layout::kPacks; p += kLanes, source += kLanes * pack_bytes(cache)) {
-      // A head fills more than half of any tile but the narrowest.
-      const bool exists =
-          (Dim > 64 && 2 * (p + kLanes) <= Layout::kPacks) || p * Layout::kWidth < channels_left;
-      copy_async(shared_address(shared_at(tile)) + Layout::advanced(offset, p, Interleaved), source,
-                 wanted && exists);
-    }
-  }
-};
-
-/// Lane l knows where row l starts, or that it is not wanted.
-template <class Stored, int Dim, bool Interleaved>
-__device__ __forceinline__ void copy_scattered_packs(int tile, const Stored* found,
-                                                     const Cache& cache, int dim) {
-  using Copy = PackCopy<Stored, Dim, Interleaved>;
-#pragma unroll
-  for (int r = 0; r < kTileKeys; r += Copy::kRows) {
-    const auto* row = reinterpret_cast<const char*>(shuffle(found, Copy::first_row() + r));
-    Copy::copy_row(tile, r, row + Copy::first_pack() * Copy::pack_bytes(cache), row != nullptr,
-                   cache, dim);
-  }
-}
-
-template <class Stored, int Dim>
-__device__ __forceinline__ void copy_words(int tile, const Stored* found, int dim) {
-  using Layout = Tile<Stored, Dim>;
-  constexpr int kWords = 4 * Layout::kPacks;
-  constexpr int kLanes = std::min(kWords, kWarp);  // on one row
-  const int first = lane_index() % kLanes;
-#pragma unroll 4
-  for (int rows = 0; rows < kTileKeys; rows += kWarp / kLanes) {
-    const int row = rows + lane_index() / kLanes;
-    const auto* source = reinterpret_cast<const unsigned*>(shuffle(found, row));
-    const int words = source != nullptr ? dim * sizeof(Stored) / 4 : 0;
-    char* target = shared_at(tile + Layout::pack_offset(row, first / 4) + first % 4 * 4);
-#pragma unroll
-    for (int word = 0; word < kWords; word += kLanes) {
-      copy_word_async(shared_address(target + 4 * word), source + first + word,
-                      first + word < words);
-    }
-  }
-}
-
-/// Each pass takes 32 channels of all rows. Neighbouring lanes take neighbouring keys or channels.
-template <class Stored, int Dim, bool AlongKeys>
-__device__ __forceinline__ void copy_elements(int tile, const Stored* found, const Cache& cache,
-                                              int dim) {
-  const auto row_of = [](int i) { return AlongKeys ? lane_index() % kTileKeys : i; };
-#pragma unroll 1
-  for (unsigned first = 0; first < Dim; first += kWarp) {
-    const auto channel_of = [&](int i) -> unsigned {
-      return first + (AlongKeys ? lane_index() / kTileKeys * kTileKeys + i : lane_index());
-    };
-    Stored elements[kTileKeys];
-    const std::int64_t start = channel_offset<Stored>(cache, channel_of(0));
-#pragma unroll
-    for (int i = 0; i < kTileKeys; ++i) {
-      const Stored* source = AlongKeys ? found : shuffle(found, i);
-      const std::int64_t offset = start + (AlongKeys ? channel_offset<Stored>(cache, i) : 0);
-      const bool exists = source != nullptr && static_cast<int>(channel_of(i)) < dim;
-      elements[i] = exists ? source[offset] : Stored{};
-    }
-#pragma unroll
-    for (int i = 0; i < kTileKeys; ++i)
-      Tile<Stored, Dim>::at(shared_at(tile), row_of(i), channel_of(i)) = elements[i];
-  }
-}
-
 /// For any placement and any strides. Kept out of line, so that the usual case is short.
-template <class Stored, int Dim>
+template <class Stored, int Dim, int ElementsInFlight>
 __device__ __noinline__ void fetch_scattered(const Work& work, int tile, int row, int kv_head,
                                              int position, bool wanted) {
   const Attention& problem = work.problem;
@@ -121,17 +27,22 @@ __device__ __noinline__ void fetch_scattered(const Work& work, int tile, int row
     } else if (fetch == Fetch::words) {
       copy_words<Stored, Dim>(tile, found, problem.sizes.dim);
     } else if (llabs(cache.values.strides[2]) < llabs(cache.values.strides[3])) {
-      copy_elements<Stored, Dim, true>(tile, found, cache, problem.sizes.dim);
+      copy_along_keys<Stored, Dim, ElementsInFlight>(tile, found, cache, problem.sizes.dim);
     } else {
-      copy_elements<Stored, Dim, false>(tile, found, cache, problem.sizes.dim);
+      copy_along_channels<Stored, Dim, ElementsInFlight>(tile, found, cache, problem.sizes.dim);
     }
   }
 }
 
 /// Walks a warp's tiles of a segment.
-template <class Stored, int Dim, bool Plain>
+template <class Cores, bool Plain>
 class TileFetcher {
-  using Layout = Tile<Stored, Dim>;
+  using Stored = typename Cores::Stored;
+  static constexpr int kDim = Cores::kDim;
+  using Layout = Tile<Stored, kDim>;
+  /// More would spill the largest kernels' sums, even where no element is copied.
+  static constexpr int kElementsInFlight =
+      KernelShape{kDim, Cores::kQueryTiles}.accumulators() > 32 ? 8 : 16;
 
  public:
   __device__ __forceinline__ TileFetcher(const Work& work, const Segment& segment, int warp)
@@ -148,7 +59,7 @@ class TileFetcher {
     const Attention& problem = work_.problem;
     if (!whole()) {
       const int position = position_ + lane_index() % kTileKeys;
-      return fetch_scattered<Stored, Dim>(
+      return fetch_scattered<Stored, kDim, kElementsInFlight>(
           work_, tile, segment_.row, segment_.kv_head, position,
           position >= segment_.span.first && position < segment_.span.cached);
     }
@@ -234,7 +145,7 @@ class TileFetcher {
 
   template <bool Interleaved>
   __device__ __forceinline__ void copy_whole(int tile, const Cache& cache, Run run) const {
-    using Copy = PackCopy<Stored, Dim, Interleaved>;
+    using Copy = PackCopy<Stored, kDim, Interleaved>;
     const char* source =
         start_of(cache, run, Copy::first_row()) + Copy::first_pack() * Copy::pack_bytes(cache);
     const unsigned past_first = position_ + Copy::first_row() - segment_.span.first;

@@ -45,7 +45,7 @@ __device__ __forceinline__ void prefetch_segment(const Work& work, const Segment
   if ((Plain || plan.packed_tokens) && (segment.appends || !plan.copies_queries))
     prefetch_new_tokens<Cores::kDim>(work, NewHeads(work, segment));
   if (plan.schedule.scouts) return;
-  TileFetcher<typename Cores::Stored, Cores::kDim, Plain> fetcher(work, segment, warp_index());
+  TileFetcher<Cores, Plain> fetcher(work, segment, warp_index());
 #pragma unroll 1
   for (int i = 0; i < plan.schedule.prefetches && fetcher.has_more(); ++i) {
     fetcher.prefetch();
@@ -69,7 +69,7 @@ template <class Cores>
 __device__ __forceinline__ void scout(const Work& work, const Segment& segment) {
   const Plan& plan = work.plan;
   const int warp = warp_index() - kMostWarps;
-  TileFetcher<typename Cores::Stored, Cores::kDim, true> fetcher(work, segment, warp);
+  TileFetcher<Cores, true> fetcher(work, segment, warp);
   if (warp % 2 == 1) fetcher.advance();
 #pragma unroll 1
   for (int i = 0; i < plan.schedule.prefetches && fetcher.has_more(); ++i) {
