@@ -27,7 +27,8 @@ void parallel_for(std::int64_t count, const Body& body) {
 }
 
 /// The same for tasks of uneven length. Each thread makes one `Worker(arguments...)`, and calls it
-/// with the next task, in rising order, whenever it is free. One that holds work back has `run_last`.
+/// with the next task, in rising order, whenever it is free. One that holds work back has
+/// `run_last`.
 template <class Worker, class... Arguments>
 void parallel_workers(std::int64_t count, const Arguments&... arguments) {
   const std::int64_t workers = std::min<std::int64_t>(count, get_num_threads());

@@ -88,19 +88,18 @@ class Launcher {
     }
     cudaLaunchAttribute attributes[3];
     unsigned count = 0;
-    const auto add = [&](cudaLaunchAttributeID id) -> cudaLaunchAttributeValue& {
-      attributes[count].id = id;
-      return attributes[count++].val;
-    };
-    if (traits_.hopper)
-      add(cudaLaunchAttributeProgrammaticStreamSerialization)
-          .programmaticStreamSerializationAllowed = 1;
-    if (grid.cluster > 1)
-      add(cudaLaunchAttributeClusterDimension).clusterDim = {static_cast<unsigned>(grid.cluster), 1,
-                                                             1};
-    if (grid.leaves_room_for_successor)
-      add(cudaLaunchAttributePreferredSharedMemoryCarveout).sharedMemCarveout =
-          cudaSharedmemCarveoutMaxShared;
+    if (traits_.hopper) {
+      attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+      attributes[count++].val.programmaticStreamSerializationAllowed = 1;
+    }
+    if (grid.cluster > 1) {
+      attributes[count].id = cudaLaunchAttributeClusterDimension;
+      attributes[count++].val.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1};
+    }
+    if (grid.leaves_room_for_successor) {
+      attributes[count].id = cudaLaunchAttributePreferredSharedMemoryCarveout;
+      attributes[count++].val.sharedMemCarveout = cudaSharedmemCarveoutMaxShared;
+    }
 
     cudaLaunchConfig_t config{};
     config.gridDim = static_cast<unsigned>(grid.blocks);

@@ -16,9 +16,9 @@
 namespace warpfuse::cuda::decoding {
 
 template <class Cores, Route Way>
-inline constexpr bool kMayHaveScouts = Way !=
-                                       Route::general&& KernelShape{Cores::kDim, Cores::kQueryTiles}
-                                           .suits_scouts(sizeof(typename Cores::Stored));
+constexpr bool may_have_scouts() {
+  return Way != Route::general && kShapeOf<Cores>.suits_scouts(sizeof(typename Cores::Stored));
+}
 
 /// Calls `start_tiles` once, behind the first loads of the new tokens, which would otherwise queue
 /// behind the tiles. Nothing is written to the caches unless that returns true.
@@ -90,7 +90,7 @@ __device__ __forceinline__ bool attend_to_segment(const Work& work, const Segmen
     if (guessed) right = share.confirm(work, first_length);
     return right;
   });
-  if constexpr (kMayHaveScouts<Cores, Way>) recall_scouts(plan);
+  if constexpr (may_have_scouts<Cores, Way>()) recall_scouts(plan);
   const bool scaled = !kPlain || Cores::kWidens;
   const float key_scale = scaled ? scale_of(problem.k_cache, segment.kv_head) : 1;
   const float value_scale = scaled ? scale_of(problem.v_cache, segment.kv_head) : 1;
@@ -121,14 +121,14 @@ __device__ __forceinline__ bool attend_to_segment(const Work& work, const Segmen
   return true;
 }
 
-/// The bound on threads leaves registers for several blocks, or for one with scouts.
+/// As a bound, it leaves registers for several blocks, or for one with scouts.
 template <class Cores, Route Way>
-inline constexpr int kMostThreads =
-    KernelShape{Cores::kDim, Cores::kQueryTiles}.most_blocks(Way != Route::general) *
-    kMostWarps* kWarp;
+constexpr int most_threads() {
+  return kShapeOf<Cores>.most_blocks(Way != Route::general) * kMostWarps * kWarp;
+}
 
 template <class Cores, Route Way>
-__global__ void __launch_bounds__(kMostThreads<Cores, Way>, 1)
+__global__ void __launch_bounds__(most_threads<Cores, Way>(), 1)
 attend(const __grid_constant__ Work work) {
   constexpr bool kPlain = Way != Route::general;
   const Plan& plan = work.plan;
@@ -147,7 +147,7 @@ attend(const __grid_constant__ Work work) {
 
   share.guess(work, first_length);
   Segment segment = share.segment(work);
-  if constexpr (kMayHaveScouts<Cores, Way>) {
+  if constexpr (may_have_scouts<Cores, Way>()) {
     if (threadIdx.x >= kMostWarps * kWarp) return scout<Cores>(work, segment);
   }
   if ((kPlain || plan.whole_tiles) && starts_early())

@@ -80,9 +80,10 @@ __device__ __forceinline__ void copy_words(int tile, const Stored* found, int di
 template <class Stored, int Dim, int Count>
 __device__ __forceinline__ void copy_along_keys(int tile, const Stored* found, const Cache& cache,
                                                 int dim) {
-  const int wanted = found != nullptr ? dim : 0;
+  const unsigned wanted = found != nullptr ? dim : 0;
 #pragma unroll 1
-  for (int first = lane_index() / kTileKeys * Count; first < Dim; first += 2 * Count) {
+  for (unsigned done = 0; done < Dim; done += 2 * Count) {
+    const unsigned first = done + threadIdx.x / kTileKeys % 2 * Count;
     const Stored* source = found + channel_offset<Stored>(cache, first);
     Stored elements[Count];
 #pragma unroll

@@ -7,10 +7,10 @@
 
 namespace warpfuse::cuda::decoding {
 
-/// For any placement and any strides. Kept out of line, so that the usual case is short.
+/// For any placement and any strides.
 template <class Stored, int Dim, int ElementsInFlight>
-__device__ __noinline__ void fetch_scattered(const Work& work, int tile, int row, int kv_head,
-                                             int position, bool wanted) {
+__device__ __forceinline__ void fetch_scattered(const Work& work, int tile, int row, int kv_head,
+                                                int position, bool wanted) {
   const Attention& problem = work.problem;
   const Place place = wanted ? place_of(problem.placement, row, position) : Place{-1, 0};
 #pragma unroll 1
@@ -41,8 +41,7 @@ class TileFetcher {
   static constexpr int kDim = Cores::kDim;
   using Layout = Tile<Stored, kDim>;
   /// More would spill the largest kernels' sums, even where no element is copied.
-  static constexpr int kElementsInFlight =
-      KernelShape{kDim, Cores::kQueryTiles}.accumulators() > 32 ? 8 : 16;
+  static constexpr int kElementsInFlight = kShapeOf<Cores>.accumulators() > 32 ? 8 : 16;
 
  public:
   __device__ __forceinline__ TileFetcher(const Work& work, const Segment& segment, int warp)

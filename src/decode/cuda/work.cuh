@@ -19,6 +19,9 @@ struct Work {
 /// A plain call has a kernel for each kind of Schedule. One more serves all other calls.
 enum class Route : std::uint8_t { plain_clusters, plain_workers, general };
 
+template <class Cores>
+inline constexpr KernelShape kShapeOf{Cores::kDim, Cores::kQueryTiles};
+
 template <bool Plain>
 __device__ __forceinline__ int warps_of(const Plan& plan) {
   return Plain ? kMostWarps : plan.schedule.warps;
