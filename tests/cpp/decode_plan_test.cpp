@@ -94,7 +94,8 @@ TEST(DecodePlan, WorkersNeverCountPast31Bits) {
 TEST(DecodePlan, RowsThatMayGrowLongAreSplitByTheirLengths) {
   for (const DeviceTraits device : {kHopper, kAmpere}) {
     const Plan plan = plan_attention(step({64, 1, 32, 8, 128}, 16384), device);
-    EXPECT_GE(plan.schedule.workers, device.multiprocessors);
+    // Two blocks to a multiprocessor, less any that would straddle the 512 units.
+    EXPECT_EQ(plan.schedule.workers, device.hopper ? 256 : 216);
   }
 }
 
