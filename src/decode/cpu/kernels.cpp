@@ -25,6 +25,7 @@ static_assert(kLanes <= kMostLanes && kTileKeys % kLanes == 0);
 constexpr int kBlockQueries = 4;
 /// Half of the vector registers.
 constexpr int kSumsInRegisters = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 8 : 16;
+constexpr int kWidestInRegisters = kSumsInRegisters * kLanes;
 /// Between requests for memory. Longer bursts of them would stall the arithmetic.
 constexpr int kKeysInShare = 4;
 
@@ -201,7 +202,7 @@ HWY_INLINE void read_row(const Stream& stream, int key, const F& f) {
 template <class Stored, int Pitch = kStep>
 void score_and_accumulate(const Queries& scored, const Stream& keys, const Queries& weighed,
                           const Stream& values) {
-  if constexpr (Pitch < kSumsInRegisters * kLanes) {
+  if constexpr (Pitch < kWidestInRegisters) {
     if (scored.pitch > Pitch)
       return score_and_accumulate<Stored, Pitch + kStep>(scored, keys, weighed, values);
   }
@@ -330,7 +331,7 @@ constexpr Kernels kKernels{kStep,
                            weigh,
                            accumulate<Stored>,
                            score_and_accumulate<Stored>,
-                           kSumsInRegisters* kLanes};
+                           kWidestInRegisters};
 
 }  // namespace
 
