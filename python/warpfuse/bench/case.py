@@ -92,6 +92,7 @@ class Group:
     quick_cases: Sequence[Case] = ()
     compiled: bool = False  # torch.compile takes part, at a few seconds a case
     cached: bool = False  # one input set, which stays in the CPU's cache
+    long_rotation: bool = False  # on a GPU, for kernels whose cache hints outlast the usual one
 
     def admits(self, library: str) -> bool:
         return library != COMPILE or self.compiled

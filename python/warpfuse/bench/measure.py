@@ -19,6 +19,7 @@ from warpfuse.bench.results import CaseResult, Machine, Problem, Timing
 
 MOST_INPUT_SETS = 64
 GPU_ROTATION_BYTES = 200_000_000
+LONG_ROTATION_SHARE = 0.1  # of the GPU's memory
 CPU_ROTATION_BYTES = (2**27, 2**30)  # bounds on four times the last cache
 
 
@@ -30,6 +31,9 @@ class Bench:
     def __init__(self, lineup: Lineup, machine: Machine) -> None:
         self._lineup = lineup
         self._on_gpu = lineup.device == "cuda"
+        self._long_rotation_bytes = (
+            int(LONG_ROTATION_SHARE * machine.gpu.memory_bytes) if machine.gpu else 0
+        )
         if self._on_gpu:
             self._timers = {each.package: _gpu_timer(each) for each in lineup.libraries.values()}
             self._rotation_bytes = GPU_ROTATION_BYTES
@@ -37,11 +41,17 @@ class Bench:
             least, most = CPU_ROTATION_BYTES
             self._rotation_bytes = min(max(4 * machine.last_cache_bytes, least), most)
 
-    def measure(self, case: Case, peers: Sequence[str], *, cached: bool = False) -> CaseResult:
+    def measure(
+        self, case: Case, peers: Sequence[str], *, cached: bool = False, long_rotation: bool = False
+    ) -> CaseResult:
         """The time of a call for warpfuse and for each of `peers`' spellings."""
         result = CaseResult(case.name, case.least_bytes, baseline=case.baseline)
         with self._fresh_memory():
-            sets = self._operand_sets(case, 0 if cached else self._rotation_bytes)
+            sets = self._operand_sets(
+                case,
+                touched_bytes=0 if cached else self._rotation_bytes,
+                held_bytes=self._long_rotation_bytes if long_rotation else 0,
+            )
             contenders = self._right_contenders(case, peers, sets, result)
             if not self._on_gpu:
                 result.timings += map(_timing, contenders, time_on_cpu(contenders))
@@ -58,7 +68,7 @@ class Bench:
     def measure_host_time(self, case: Case) -> CaseResult:
         """The host's time in an eager call on PyTorch's GPU tensors."""
         result = CaseResult(case.name, case.least_bytes)
-        contenders = self._right_contenders(case, [TORCH], self._operand_sets(case, 0), result)
+        contenders = self._right_contenders(case, [TORCH], self._operand_sets(case), result)
         result.timings += map(_timing, contenders, time_launches(contenders))
         return result
 
@@ -72,15 +82,17 @@ class Bench:
         except self._lineup.primary.out_of_memory as error:
             raise CannotMeasureError("not enough memory") from error
 
-    def _operand_sets(self, case: Case, rotation_bytes: int) -> list[Operands]:
-        """Enough input sets that a call finds none of its data in a cache."""
+    def _operand_sets(
+        self, case: Case, touched_bytes: int = 0, held_bytes: int = 0
+    ) -> list[Operands]:
+        """Enough that their calls touch `touched_bytes`, and as many as fit in `held_bytes`."""
         primary = self._lineup.primary
         if not primary.supports(case.dtype):
             raise CannotMeasureError(f"{primary.name} has no {case.dtype}")
         primary.reseed()
         first = case.make_operands(primary)
-        touched = min(sum(operand.nbytes for operand in first), case.least_bytes)
-        count = math.ceil(rotation_bytes / touched)
+        held = sum(operand.nbytes for operand in first)
+        count = max(math.ceil(touched_bytes / min(held, case.least_bytes)), held_bytes // held)
         sets = [
             first,
             *(case.make_operands(primary) for _ in range(1, min(count, MOST_INPUT_SETS))),

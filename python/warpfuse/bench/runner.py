@@ -201,14 +201,17 @@ class _FamilyRun:
         self._run.groups.append(measured)
         for case in group.cases:
             start_step(f"{group.name}: {case.name}")
-            if result := self._measure_case(case, self._peers_for(group, case), group.cached):
+            peers = self._peers_for(group, case)
+            if result := self._measure_case(case, peers, group.cached, group.long_rotation):
                 if ceiling is not None:
                     result.floor_microseconds = case.least_bytes / ceiling.bytes_per_microsecond
                 measured.cases.append(result)
 
-    def _measure_case(self, case: Case, peers: Sequence[str], cached: bool) -> CaseResult | None:
+    def _measure_case(
+        self, case: Case, peers: Sequence[str], cached: bool, long_rotation: bool = False
+    ) -> CaseResult | None:
         try:
-            result = self._bench.measure(case, peers, cached=cached)
+            result = self._bench.measure(case, peers, cached=cached, long_rotation=long_rotation)
         except CannotMeasureError as error:
             self._run.notes.append(f"Skipped {case.name}: {error}.")
             return None

@@ -32,9 +32,17 @@ def offer(monkeypatch):
     monkeypatch.setattr(host_timer, "SETTLE_MOST_STEPS", 1)
 
     def install(
-        *cases, device="cpu", family="vector", compiled=False, rehearsed=False, cached=True
+        *cases,
+        device="cpu",
+        family="vector",
+        compiled=False,
+        rehearsed=False,
+        cached=True,
+        **options,
     ):
-        group = Group("tiny", device, cases, cases[:1], compiled, cached and device == "cpu")
+        group = Group(
+            "tiny", device, cases, cases[:1], compiled, cached and device == "cpu", **options
+        )
         tiny = dataclasses.replace(families.load(family), groups=[group], rehearsed=rehearsed)
         monkeypatch.setattr(families, "names", lambda: [family])
         monkeypatch.setattr(families, "load", lambda name: tiny)

@@ -219,6 +219,23 @@ def test_a_run_on_cuda(torch_on_cuda, run_bench, offer, tmp_path):
     assert "variable-length flash" in {timing.spelling for timing in ragged.timings}
 
 
+def test_a_long_rotation_fills_its_share_of_the_gpu(torch_on_cuda, run_bench, offer, monkeypatch):
+    computation, made = Attention(*SIZES), []
+
+    def make_operands(make):
+        made.append(computation.make_operands(make))
+        return made[-1]
+
+    held = sum(operand.nbytes for operand in computation.make_operands(torch_on_cuda))
+    memory = torch_on_cuda.module.cuda.get_device_properties(0).total_memory
+    monkeypatch.setattr(measure, "GPU_ROTATION_BYTES", 1)
+    monkeypatch.setattr(measure, "LONG_ROTATION_SHARE", 7.5 * held / memory)
+    case = dataclasses.replace(computation.case("cuda"), make_operands=make_operands)
+    offer(case, device="cuda", family="decode", long_rotation=True)
+    assert run_bench("--device", "cuda", "--peers", "none") == 0
+    assert len(made) == 7
+
+
 def test_cupy_makes_the_data_of_a_quick_run_on_cuda(run_bench, offer, tmp_path, monkeypatch):
     import_for_gpu("cupy")
     monkeypatch.setitem(sys.modules, TORCH, None)

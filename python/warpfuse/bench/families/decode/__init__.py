@@ -18,6 +18,8 @@ METHOD = """\
   keys in ten at random. The floor counts q, the result, and the keys and values within each row's
   length and window. Ragged rows also go to the operator behind `varlen_attn`, which is given the
   lengths and reads the same caches.
+- **Decode's input sets** on a GPU fill a tenth of its memory, where 64 reach that. Some of
+  warpfuse's kernels tell the L2 cache which lines to keep, and those would outlast 200 MB.
 - **The whole decode step** adds the QKV bias, rotates q and k, appends to the last slot of the
   caches and attends. warpfuse's is `compat.paddle.masked_multihead_attention`, on Paddle's layout.
   PyTorch has plain caches, updated in place, and needs no mask. `torch.compile` makes the kernels
@@ -84,13 +86,14 @@ def _gpu_groups() -> list[Group]:
     ragged = [Ragged(64, 32, 8, 128, 16384), Ragged(64, 32, 8, 128, 16384, spread="log")]
     quick = _plain([HEADLINE[1], HEADLINE[4]], "f16", "cuda")  # CuPy makes no bf16
     formats = [case for sizes in LARGE for case in cache_formats(sizes, "cuda")]
-    return [
+    groups = [
         Group("headline", "cuda", _plain(HEADLINE, "bf16", "cuda"), quick),
         Group("whole step", "cuda", [each.case("cuda") for each in steps], compiled=True),
         Group("cache formats", "cuda", formats),
         Group("other", "cuda", [each.case("cuda") for each in OTHER]),
         Group("ragged", "cuda", [each.case("cuda") for each in ragged]),
     ]
+    return [replace(group, long_rotation=True) for group in groups]
 
 
 def _cpu_groups() -> list[Group]:
