@@ -1,6 +1,8 @@
 // Moves data towards the multiprocessor without passing it through registers.
 #pragma once
 
+#include <cstdint>
+
 namespace warpfuse::cuda {
 
 __device__ __forceinline__ unsigned shared_address(const void* pointer) {
@@ -15,6 +17,20 @@ __device__ __forceinline__ void copy_async(unsigned target, const void* source, 
       "l"(source), "r"(static_cast<int>(wanted))
       : "memory");
 }
+
+/// The same, with a `cuda::access_property` for the lines in the L2 cache. nvcc 13.0 miscompiles
+/// this if part of `target` is in a uniform register: see `per_lane`.
+__device__ __forceinline__ void copy_async(unsigned target, const void* source, bool wanted,
+                                           std::uint64_t policy) {
+  asm volatile(
+      "{ .reg .pred p; setp.eq.b32 p, %2, 0; "
+      "cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, p, %3; }" ::"r"(target),
+      "l"(source), "r"(static_cast<int>(wanted)), "l"(policy)
+      : "memory");
+}
+
+/// `value` itself in a one-dimensional block, but the compiler cannot tell that all lanes agree.
+__device__ __forceinline__ unsigned per_lane(unsigned value) { return value ^ threadIdx.y; }
 
 /// The same for four bytes, which pass through the L1 cache.
 __device__ __forceinline__ void copy_word_async(unsigned target, const void* source, bool wanted) {

@@ -15,15 +15,12 @@
 
 namespace warpfuse::cuda::decoding {
 
-template <class Cores, Route Way>
-constexpr bool may_have_scouts() {
-  return Way != Route::general && kShapeOf<Cores>.suits_scouts(sizeof(typename Cores::Stored));
-}
-
-/// Calls `start_tiles` once, behind the first loads of the new tokens, which would otherwise queue
-/// behind the tiles. Nothing is written to the caches unless that returns true.
-template <class Cores, bool Plain, class Start>
+/// Calls `await_inputs` before it reads any, and as late as it can. Then it calls `start_tiles`,
+/// behind the first loads of the new tokens, which would otherwise queue behind the tiles. Nothing
+/// is written to the caches unless that returns true.
+template <class Cores, bool Plain, class Await, class Start>
 __device__ __forceinline__ void prepare_new_tokens(const Work& work, const Segment& segment,
+                                                   const Await& await_inputs,
                                                    const Start& start_tiles) {
   const Plan& plan = work.plan;
   NewHeads heads(work, segment);
@@ -31,14 +28,20 @@ __device__ __forceinline__ void prepare_new_tokens(const Work& work, const Segme
   if constexpr (Cores::kOnTensorCores) {
     const int threads = warps_of<Plain>(plan) * kWarp;
     const bool copies = !Cores::kWidens && plan.copies_queries;
-    if (copies) copy_queries<Cores>(work, heads, threads);
-    commit_copies();
     constexpr int kThreadsPerHead = TokenPack<Cores>::kThreadsPerHead;
     const int first = !packed ? heads.count : copies ? heads.queries : 0;
+    if (work.problem.rotation.row_offsets.given()) only_await_predecessor();
 #pragma unroll 1
     for (int done = first; done == first || done < heads.count; done += threads / kThreadsPerHead) {
-      TokenPack<Cores> pack;
-      if (done < heads.count) pack.load(work, heads, done + threadIdx.x / kThreadsPerHead);
+      TokenPack<Cores> pack{};
+      if (done < heads.count) pack.aim(work, heads, done + threadIdx.x / kThreadsPerHead);
+      if (done == first) {
+        pack.prefetch();
+        await_inputs();
+        if (copies) copy_queries<Cores>(work, heads, threads);
+        commit_copies();
+      }
+      pack.load(work.problem);
       if (done == first) {
         heads.stores &= start_tiles();
         heads.write_notes<Plain>(work);
@@ -47,6 +50,7 @@ __device__ __forceinline__ void prepare_new_tokens(const Work& work, const Segme
     }
     if (copies) await_copies<kMostStages>(plan.schedule.stages);
   } else {
+    await_inputs();
     heads.stores &= start_tiles();
     heads.write_notes<Plain>(work);
   }
@@ -55,8 +59,9 @@ __device__ __forceinline__ void prepare_new_tokens(const Work& work, const Segme
   }
 }
 
-/// Moves `share` past the segment. If that is `guessed`, the lengths are read again while its first
-/// tiles arrive. Should they differ, this corrects `share`, has no other effect, and returns false.
+/// Moves `share` past the segment. If that is `guessed`, the kernel before may still be running, so
+/// the lengths and pages are read again while the first tiles arrive. Should they differ, this
+/// corrects `share` and returns false.
 template <class Cores, Route Way>
 __device__ __forceinline__ bool attend_to_segment(const Work& work, const Segment& segment,
                                                   Share<Way>& share, bool guessed) {
@@ -65,7 +70,6 @@ __device__ __forceinline__ bool attend_to_segment(const Work& work, const Segmen
   constexpr int kStageBytes = 2 * Tile<Stored, Cores::kDim>::kBytes;
   const Attention& problem = work.problem;
   const Plan& plan = work.plan;
-  const IntegerWords first_length = guessed ? share.first_length(work) : IntegerWords{};
   const int warp = warp_index();
   const int first_stage = plan.shared.warps + warp * plan.shared.per_warp;
   const int stages_end = first_stage + plan.schedule.stages * kStageBytes;
@@ -73,7 +77,6 @@ __device__ __forceinline__ bool attend_to_segment(const Work& work, const Segmen
   // The next kernel starts once the last tiles are on their way, and its prefetches then fill the
   // time in which memory would be idle.
   const int admit_at = segment.end - plan.schedule.lead * segment.step;
-  if (segment.last && segment.first >= admit_at) admit_successor();
 
   TileFetcher<Cores, kPlain> fetcher(work, segment, warp);
   const auto refill = [&](int stage) {
@@ -83,14 +86,28 @@ __device__ __forceinline__ bool attend_to_segment(const Work& work, const Segmen
     }
     commit_copies();
   };
+  if (guessed && (kPlain || plan.whole_tiles) && !plan.schedule.scouts && starts_early())
+    prefetch_first_tiles(plan, fetcher);
+
+  IntegerWords first_length{};
+  IntegerWords first_entry{};
+  const auto await_inputs = [&] {
+    if (guessed) {
+      only_await_predecessor();
+      first_length = share.first_length(work);
+      first_entry = fetcher.table_entry();
+      if (share.by_workers(work)) WorkerShare::clear_split(work);
+    }
+    if (segment.last && segment.first >= admit_at) admit_successor();
+  };
   bool right = true;
-  prepare_new_tokens<Cores, kPlain>(work, segment, [&] {
+  prepare_new_tokens<Cores, kPlain>(work, segment, await_inputs, [&] {
 #pragma unroll 1
     for (int stage = first_stage; stage < stages_end; stage += kStageBytes) refill(stage);
-    if (guessed) right = share.confirm(work, first_length);
+    if (guessed) right = share.confirm(work, first_length) && fetcher.confirm(first_entry);
     return right;
   });
-  if constexpr (may_have_scouts<Cores, Way>()) recall_scouts(plan);
+  if constexpr (kMayHaveScouts<Cores, kPlain>) recall_scouts(plan);
   const bool scaled = !kPlain || Cores::kWidens;
   const float key_scale = scaled ? scale_of(problem.k_cache, segment.kv_head) : 1;
   const float value_scale = scaled ? scale_of(problem.v_cache, segment.kv_head) : 1;
@@ -147,14 +164,9 @@ attend(const __grid_constant__ Work work) {
 
   share.guess(work, first_length);
   Segment segment = share.segment(work);
-  if constexpr (may_have_scouts<Cores, Way>()) {
+  if constexpr (kMayHaveScouts<Cores, kPlain>) {
     if (threadIdx.x >= kMostWarps * kWarp) return scout<Cores>(work, segment);
   }
-  if ((kPlain || plan.whole_tiles) && starts_early())
-    prefetch_segment<Cores, kPlain>(work, segment);
-  only_await_predecessor();
-
-  if (share.by_workers(work)) WorkerShare::clear_split(work);
 #pragma unroll 1
   for (bool guessed = true;; guessed = false) {
     const bool done = attend_to_segment<Cores, Way>(work, segment, share, guessed);

@@ -1,4 +1,6 @@
 // Launches the attention kernel, and after it the one that joins the pieces of split units.
+#include <cuda/annotated_ptr>
+
 #include "core/dispatch.hpp"
 #include "core/scratch.hpp"
 #include "decode/cuda/pieces.cuh"
@@ -65,6 +67,13 @@ join_pieces(const __grid_constant__ Joining joining) {
   }
 }
 
+/// What scouts bring has to stay in the L2 cache until its turn, so all other tiles make way.
+std::uint64_t tile_policy(const Plan& plan) {
+  using Property = ::cuda::access_property;
+  return static_cast<std::uint64_t>(plan.schedule.scouts ? Property(Property::streaming{})
+                                                         : Property(Property::global{}));
+}
+
 void launch_joining(const Launcher& launch, const Work& work) {
   const Plan& plan = work.plan;
   const int lanes_log2 = joining_lanes_log2(plan);
@@ -80,7 +89,10 @@ void run(const Context& context, const Launcher& launch, const Attention& proble
          const Plan& plan) {
   const ScratchLayout layout = scratch_layout(plan, problem.sizes.dim);
   const Scratch scratch(context, layout.total);
-  const Work work{plan, problem, scratch.as<float4>(),
+  const Work work{plan,
+                  problem,
+                  tile_policy(plan),
+                  scratch.as<float4>(),
                   reinterpret_cast<State*>(scratch.as<char>() + layout.states),
                   reinterpret_cast<Split*>(scratch.as<char>() + layout.splits)};
   if (problem.dtype == DType::f32) {

@@ -27,18 +27,21 @@ struct PackCopy {
   }
 
   /// This lane's packs of row first_row() + r. The first of them is at `source`.
+  template <class... Policy>
   static __device__ __forceinline__ void copy_row(int tile, int r, const char* source, bool wanted,
-                                                  const Cache& cache, int dim) {
+                                                  const Cache& cache, int dim, Policy... policy) {
     const int offset = Layout::pack_offset(first_row() + r % 8, first_pack(), Interleaved) +
                        r / 8 * (Layout::kBytes / 2);
+    const unsigned start = shared_address(shared_at(tile));
     const int channels_left = dim - first_pack() * Layout::kWidth;
 #pragma unroll
     for (int p = 0; p < Layout::kPacks; p += kLanes, source += kLanes * pack_bytes(cache)) {
       // A head fills more than half of any tile but the narrowest.
       const bool exists =
           (Dim > 64 && 2 * (p + kLanes) <= Layout::kPacks) || p * Layout::kWidth < channels_left;
-      copy_async(shared_address(shared_at(tile)) + Layout::advanced(offset, p, Interleaved), source,
-                 wanted && exists);
+      copy_async((sizeof...(policy) > 0 ? per_lane(start) : start) +
+                     Layout::advanced(offset, p, Interleaved),
+                 source, wanted && exists, policy...);
     }
   }
 };

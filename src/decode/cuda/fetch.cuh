@@ -42,11 +42,31 @@ class TileFetcher {
   using Layout = Tile<Stored, kDim>;
   /// More would spill the largest kernels' sums, even where no element is copied.
   static constexpr int kElementsInFlight = kShapeOf<Cores>.accumulators() > 32 ? 8 : 16;
+  static constexpr bool kKeepsStarts = Plain && kShapeOf<Cores>.accumulators() < kMostAccumulators;
 
  public:
   __device__ __forceinline__ TileFetcher(const Work& work, const Segment& segment, int warp)
       : work_(work), segment_(segment), position_(segment.first + warp * kTileKeys) {
-    if (paged()) look_up_pages();
+    if (paged()) page_ = page_in(table_entry());
+    if constexpr (kKeepsStarts) {
+      starts_ = lane_starts();
+      asm("" : "+l"(starts_.keys), "+l"(starts_.values));  // or each tile works them out again
+    }
+  }
+
+  /// Lane l reads that of the tile l turns on. So one load serves 32 tiles, which matters because
+  /// it waits behind all the copies before it.
+  [[nodiscard]] __device__ __forceinline__ IntegerWords table_entry() const {
+    const Placement& placement = work_.problem.placement;
+    const int position = position_ + lane_index() * segment_.step;
+    if (!paged() || position >= segment_.end) return {~0U, 0};
+    return fresh_integer(placement.table, placement.table.offset(
+                                              segment_.row, 0, table_column(placement, position)));
+  }
+
+  /// Whether this lane's `table_entry` still says what it said at the start.
+  [[nodiscard]] __device__ __forceinline__ bool confirm(IntegerWords first_entry) const {
+    return page_in(first_entry) == page_;
   }
 
   [[nodiscard]] __device__ __forceinline__ bool has_more() const {
@@ -63,12 +83,19 @@ class TileFetcher {
           position >= segment_.span.first && position < segment_.span.cached);
     }
     const Run run = find();
-    if (interleaved()) {
-      copy_whole<true>(tile, problem.k_cache, run);
-    } else {
-      copy_whole<false>(tile, problem.k_cache, run);
+    auto [keys, values] = kKeepsStarts ? starts_ : lane_starts();
+    keys += std::int64_t{run.slot} * slot_bytes(problem.k_cache);
+    values += std::int64_t{run.slot} * slot_bytes(problem.v_cache);
+    if (paged()) {
+      keys += problem.k_cache.values.offset(run.row) * sizeof(Stored);
+      values += problem.v_cache.values.offset(run.row) * sizeof(Stored);
     }
-    copy_whole<false>(tile + Layout::kBytes, problem.v_cache, run);
+    if (interleaved()) {
+      copy_whole<true>(tile, problem.k_cache, keys, run);
+    } else {
+      copy_whole<false>(tile, problem.k_cache, keys, run);
+    }
+    copy_whole<false>(tile + Layout::kBytes, problem.v_cache, values, run);
   }
 
   /// Brings a whole tile into the L2 cache: lanes 0 to 15 its keys, and the others its values.
@@ -95,7 +122,7 @@ class TileFetcher {
 
   __device__ __forceinline__ void advance() {
     position_ += segment_.step;
-    if (paged() && ++turn_ % kWarp == 0) look_up_pages();
+    if (paged() && ++turn_ % kWarp == 0) page_ = page_in(table_entry());
   }
 
  private:
@@ -103,6 +130,12 @@ class TileFetcher {
   struct Run {
     int row;
     int slot;
+  };
+
+  /// Of a lane's first packs of the tile at slot 0: in the segment's row, or else in page 0.
+  struct Starts {
+    const char* keys;
+    const char* values;
   };
 
   __device__ __forceinline__ bool whole() const { return Plain || work_.plan.whole_tiles; }
@@ -114,16 +147,9 @@ class TileFetcher {
     return whole() && work_.problem.placement.kind == Placement::Kind::pages;
   }
 
-  /// For the next 32 tiles at once, since a load waits behind all the copies before it.
-  __device__ __forceinline__ void look_up_pages() {
-    const Placement& placement = work_.problem.placement;
-    const int position = position_ + lane_index() * segment_.step;
-    if (position >= segment_.end) return;
-    const auto [low, high] =
-        fresh_integer(placement.table,
-                      placement.table.offset(segment_.row, 0, table_column(placement, position)));
-    page_ =
-        high == 0 && low < static_cast<unsigned>(placement.cache_rows) ? static_cast<int>(low) : -1;
+  __device__ __forceinline__ int page_in(IntegerWords entry) const {
+    const auto pages = static_cast<unsigned>(work_.problem.placement.cache_rows);
+    return entry.high == 0 && entry.low < pages ? static_cast<int>(entry.low) : -1;
   }
 
   __device__ __forceinline__ Run find() const {
@@ -143,16 +169,35 @@ class TileFetcher {
   }
 
   template <bool Interleaved>
-  __device__ __forceinline__ void copy_whole(int tile, const Cache& cache, Run run) const {
+  __device__ __forceinline__ const char* lane_start(const Cache& cache) const {
     using Copy = PackCopy<Stored, kDim, Interleaved>;
-    const char* source =
-        start_of(cache, run, Copy::first_row()) + Copy::first_pack() * Copy::pack_bytes(cache);
+    return start_of(cache, {paged() ? 0 : segment_.row, 0}, Copy::first_row()) +
+           Copy::first_pack() * Copy::pack_bytes(cache);
+  }
+
+  __device__ __forceinline__ Starts lane_starts() const {
+    const Cache& keys = work_.problem.k_cache;
+    return {interleaved() ? lane_start<true>(keys) : lane_start<false>(keys),
+            lane_start<false>(work_.problem.v_cache)};
+  }
+
+  template <bool Interleaved>
+  __device__ __forceinline__ void copy_whole(int tile, const Cache& cache, const char* source,
+                                             Run run) const {
+    using Copy = PackCopy<Stored, kDim, Interleaved>;
     const unsigned past_first = position_ + Copy::first_row() - segment_.span.first;
     const unsigned wanted = run.row >= 0 ? segment_.span.cached - segment_.span.first : 0;
 #pragma unroll
     for (int r = 0; r < kTileKeys; r += Copy::kRows) {
-      Copy::copy_row(tile, r, source + std::int64_t{r} * slot_bytes(cache), past_first + r < wanted,
-                     cache, work_.problem.sizes.dim);
+      const auto copy = [&](auto... policy) {
+        Copy::copy_row(tile, r, source + std::int64_t{r} * slot_bytes(cache),
+                       past_first + r < wanted, cache, work_.problem.sizes.dim, policy...);
+      };
+      if constexpr (kMayHaveScouts<Cores, Plain>) {
+        copy(work_.tile_policy);
+      } else {
+        copy();
+      }
     }
   }
 
@@ -161,6 +206,7 @@ class TileFetcher {
   int position_;
   unsigned turn_ = 0;
   int page_ = -1;
+  Starts starts_{};
 };
 
 }  // namespace warpfuse::cuda::decoding

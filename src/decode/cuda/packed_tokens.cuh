@@ -26,7 +26,7 @@ __device__ __forceinline__ void copy_queries(const Work& work, const NewHeads& h
   }
 }
 
-/// Loading comes apart from storing, so that other work can fill the wait.
+/// Aiming, loading and storing come apart, so that each can fill a wait.
 template <class Cores>
 class TokenPack {
   using Stored = typename Cores::Stored;
@@ -36,7 +36,8 @@ class TokenPack {
  public:
   static constexpr int kThreadsPerHead = Cores::kDim / kPackChannels;
 
-  __device__ __forceinline__ void load(const Work& work, const NewHeads& heads, int index) {
+  /// Reads nothing from memory but the rotation's `row_offsets`.
+  __device__ __forceinline__ void aim(const Work& work, const NewHeads& heads, int index) {
     const Attention& problem = work.problem;
     const Rotation& rotation = problem.rotation;
     index_ = index;
@@ -47,28 +48,43 @@ class TokenPack {
 
     const Token& token = head_.token;
     const Projection& source = head_.source(problem);
-    const bool lower = channel() < rotation.partner;
-    const int to_partner = !rotates_ || rotation.partner == 1 ? 0
-                           : lower                            ? rotation.partner
-                                                              : -rotation.partner;
-    const auto load_both = [&](const Half* first, Words(&packs)[2]) {
-      packs[0] = *reinterpret_cast<const Words*>(first + channel());
-      packs[1] = *reinterpret_cast<const Words*>(first + channel() + to_partner);
-    };
-    load_both(source.values.as<Half>() + source.values.offset(token.row, token.token, token.head),
-              values_);
+    to_partner_ = !rotates_ || rotation.partner == 1 ? 0
+                  : channel() < rotation.partner     ? rotation.partner
+                                                     : -rotation.partner;
+    value_source_ = source.values.as<Half>() +
+                    source.values.offset(token.row, token.token, token.head) + channel();
     biased_ = source.bias.given();
-    if (biased_) load_both(source.bias.as<Half>() + source.bias.offset(token.head), biases_);
+    if (biased_) bias_source_ = source.bias.as<Half>() + source.bias.offset(token.head) + channel();
+    if (!rotates_) return;
+    const std::int64_t row = angles_row(rotation, token);
+    const int column = rotation.by_row           ? channel()
+                       : shares_angles(rotation) ? channel() / 2
+                                                 : channel() + std::min(to_partner_, 0);
+    const int bytes = rotation.cos.dtype == DType::f32 ? 4 : 2;
+    cos_source_ = rotation.cos.as<char>() + (rotation.cos.offset(row) + column) * bytes;
+    sin_source_ = rotation.sin.as<char>() + (rotation.sin.offset(row) + column) * bytes;
+  }
+
+  /// What it loads would otherwise come from memory behind all the prefetched tiles.
+  __device__ __forceinline__ void prefetch() const {
+    if (!exists_) return;
+    prefetch_to_l2(value_source_);
+    if (biased_) prefetch_to_l2(bias_source_);
+    if (!rotates_) return;
+    prefetch_to_l2(cos_source_);
+    prefetch_to_l2(sin_source_);
+  }
+
+  __device__ __forceinline__ void load(const Attention& problem) {
+    if (!exists_) return;
+    load_with_partners(value_source_, values_);
+    if (biased_) load_with_partners(bias_source_, biases_);
     if (rotates_) {
-      const std::int64_t row = angles_row(rotation, token);
-      const int column = rotation.by_row           ? channel()
-                         : shares_angles(rotation) ? channel() / 2
-                                                   : channel() + std::min(to_partner, 0);
-      load_angles(rotation, rotation.cos, rotation.cos.offset(row) + column, cos_);
-      load_angles(rotation, rotation.sin, rotation.sin.offset(row) + column, sin_);
+      load_angles(problem.rotation, cos_source_, cos_);
+      load_angles(problem.rotation, sin_source_, sin_);
     }
-    if (exists_ && !head_.is_query)
-      place_ = place_to_append(problem.placement, token.row, token.slot);
+    if (!head_.is_query)
+      place_ = place_to_append(problem.placement, head_.token.row, head_.token.slot);
   }
 
   /// By whole warps.
@@ -97,15 +113,20 @@ class TokenPack {
     return rotation.partner == 1 && !rotation.by_row;
   }
 
-  static __device__ __forceinline__ void load_angles(const Rotation& rotation, const Operand& table,
-                                                     std::int64_t offset, Quad (&quads)[2]) {
+  __device__ __forceinline__ void load_with_partners(const Half* source, Words (&packs)[2]) const {
+    packs[0] = *reinterpret_cast<const Words*>(source);
+    packs[1] = *reinterpret_cast<const Words*>(source + to_partner_);
+  }
+
+  static __device__ __forceinline__ void load_angles(const Rotation& rotation, const char* source,
+                                                     Quad (&quads)[2]) {
     const int second = shares_angles(rotation) ? 0 : 1;
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      if (table.dtype == DType::f32) {
-        quads[i] = reinterpret_cast<const Quad*>(table.as<float>() + offset)[i * second];
+      if (rotation.cos.dtype == DType::f32) {
+        quads[i] = reinterpret_cast<const Quad*>(source)[i * second];
       } else {
-        const uint2 narrow = reinterpret_cast<const uint2*>(table.as<Half>() + offset)[i * second];
+        const uint2 narrow = reinterpret_cast<const uint2*>(source)[i * second];
         quads[i].elements[0] = narrow.x;
         quads[i].elements[1] = narrow.y;
       }
@@ -212,9 +233,14 @@ class TokenPack {
   int index_;
   NewHead head_;
   Place place_;
-  bool exists_;
+  bool exists_ = false;
   bool rotates_;
   bool biased_;
+  int to_partner_;
+  const Half* value_source_;
+  const Half* bias_source_;
+  const char* cos_source_;
+  const char* sin_source_;
   Words values_[2];  ///< these channels, and their partners
   Words biases_[2];
   Quad cos_[2];

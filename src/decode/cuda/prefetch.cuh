@@ -8,44 +8,12 @@
 #pragma once
 
 #include "decode/cuda/fetch.cuh"
-#include "decode/cuda/new_heads.cuh"
 
 namespace warpfuse::cuda::decoding {
 
-/// Brings the first heads, with their biases and angles, into the L2 cache. They would otherwise
-/// come from memory behind all the prefetched tiles.
-template <int Dim>
-__device__ __forceinline__ void prefetch_new_tokens(const Work& work, const NewHeads& heads) {
-  constexpr int kChannelsPerThread = 32;  // of f32 angles, these make one line
-  const Attention& problem = work.problem;
-  const int index = threadIdx.x / (Dim / kChannelsPerThread);
-  const int channel = threadIdx.x % (Dim / kChannelsPerThread) * kChannelsPerThread;
-  if (index >= heads.count || channel >= problem.sizes.dim) return;
-  const NewHead head = heads.at(work, index);
-  const Token& token = head.token;
-  const Projection& source = head.source(problem);
-  prefetch_to_l2(source.values.as<Half>() +
-                 source.values.offset(token.row, token.token, token.head) + channel);
-  if (source.bias.given())
-    prefetch_to_l2(source.bias.as<Half>() + source.bias.offset(token.head) + channel);
-  const Rotation& rotation = problem.rotation;
-  // A row's own offset would be one more value to guess.
-  if (channel >= (rotation.by_row ? rotation.channels : rotation.channels / 2) ||
-      rotation.row_offsets.given())
-    return;
-  const std::int64_t row = angles_row(rotation, token);
-  const int bytes = rotation.cos.dtype == DType::f32 ? 4 : 2;
-  prefetch_to_l2(rotation.cos.as<char>() + (rotation.cos.offset(row) + channel) * bytes);
-  prefetch_to_l2(rotation.sin.as<char>() + (rotation.sin.offset(row) + channel) * bytes);
-}
-
-template <class Cores, bool Plain>
-__device__ __forceinline__ void prefetch_segment(const Work& work, const Segment& segment) {
-  const Plan& plan = work.plan;
-  if ((Plain || plan.packed_tokens) && (segment.appends || !plan.copies_queries))
-    prefetch_new_tokens<Cores::kDim>(work, NewHeads(work, segment));
-  if (plan.schedule.scouts) return;
-  TileFetcher<Cores, Plain> fetcher(work, segment, warp_index());
+/// By a warp that has no scout.
+template <class Fetcher>
+__device__ __forceinline__ void prefetch_first_tiles(const Plan& plan, Fetcher fetcher) {
 #pragma unroll 1
   for (int i = 0; i < plan.schedule.prefetches && fetcher.has_more(); ++i) {
     fetcher.prefetch();

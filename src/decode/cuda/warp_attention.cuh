@@ -40,7 +40,7 @@ class WarpAttention {
       of_keys = key_terms_.next(first_key);
       all_seen &= __all_sync(kAllLanes, of_keys.x == 0 && of_keys.y == 0);
     }
-    Scores terms;
+    Scores terms{};
     bool hides_a_value = false;
     if (!all_seen) hides_a_value = find_terms(first_key, end, of_keys, terms);
     await_tile();

@@ -11,8 +11,9 @@ namespace warpfuse::cuda::decoding {
 struct Work {
   Plan plan;
   Attention problem;
-  float4* weighted;  ///< [piece, query, channel / 4]
-  State* states;     ///< [piece, query]
+  std::uint64_t tile_policy;  ///< for the L2 cache
+  float4* weighted;           ///< [piece, query, channel / 4]
+  State* states;              ///< [piece, query]
   Split* splits;
 };
 
@@ -21,6 +22,10 @@ enum class Route : std::uint8_t { plain_clusters, plain_workers, general };
 
 template <class Cores>
 inline constexpr KernelShape kShapeOf{Cores::kDim, Cores::kQueryTiles};
+
+template <class Cores, bool Plain>
+inline constexpr bool kMayHaveScouts =
+    Plain&& kShapeOf<Cores>.suits_scouts(sizeof(typename Cores::Stored));
 
 template <bool Plain>
 __device__ __forceinline__ int warps_of(const Plan& plan) {

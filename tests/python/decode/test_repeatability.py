@@ -161,24 +161,25 @@ def test_a_graph_of_calls_with_no_other_kernel_between(backend, rng, capacity):
     [
         (128, (F16, F16), {}),
         (64, (F16, I8), {}),
+        (64, (F16, F16), {"pairs": None}),
+        (64, (F16, F16), {"position_offset": np.array([3, 8, 9, 1, 40], I32)}),
         (20, (F16, F16), {"softcap": 9.0}),
         (16, (F32,), {}),
     ],
-    ids=["scouts", "plain", "general", "f32"],
+    ids=["scouts", "plain", "copied-queries", "row-offsets", "general", "f32"],
 )
 def test_inputs_that_change_after_the_kernel_has_started(
     backend, rng, capacity, dim, dtypes, options
 ):
-    """A block guesses its work from the old lengths, and must then neither append nor attend so."""
+    """A block guesses from the old lengths and pages, and must neither append nor attend so."""
     lengths = np.array([capacity // 4 if capacity < 2**16 else 1500, 0, 37, -1, 200])
+    options = {"page_size": 16, "capacity": capacity, "append": True, "pairs": 8, **options}
+    old_offsets = {"position_offset": np.zeros(5, I32)} if "position_offset" in options else {}
+    new, old = (typical_case(rng, lengths, (16, 8), dim, *dtypes, **options) for _ in range(2))
+    assert not np.array_equal(new["page_table"], old["page_table"])
 
-    def with_lengths(lengths):
-        placement = {"page_size": 16, "capacity": capacity, "append": True, "pairs": 8}
-        return typical_case(rng, lengths, (16, 8), dim, *dtypes, **placement, **options)
-
-    new = with_lengths(lengths)
-    for old_lengths in (lengths[::-1], lengths - 1, np.full(5, -1), np.full(5, capacity - 1)):
-        inputs = with_lengths(lengths).but(lengths=old_lengths.astype(I32)).place(backend)
+    for before in (lengths, lengths[::-1], lengths - 1, np.full(5, -1), np.full(5, capacity - 1)):
+        inputs = old.but(lengths=before.astype(I32), **old_offsets).place(backend)
         sources = new.place(backend)
         new.call(new.place(backend))  # loading the kernel would wait for the GPU
         backend.overwrite_under_next_kernel(inputs, sources)
