@@ -63,6 +63,14 @@ struct Grid {
   bool leaves_room_for_successor = false;
 };
 
+/// For each thread.
+template <class Params>
+int registers_of(void (*kernel)(Params)) {
+  cudaFuncAttributes attributes{};
+  check(cudaFuncGetAttributes(&attributes, kernel), "read a kernel's attributes");
+  return attributes.numRegs;
+}
+
 class Launcher {
  public:
   explicit Launcher(const Context& context)

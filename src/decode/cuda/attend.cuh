@@ -24,35 +24,47 @@ __device__ __forceinline__ void prepare_new_tokens(const Work& work, const Segme
                                                    const Start& start_tiles) {
   const Plan& plan = work.plan;
   NewHeads heads(work, segment);
+  const auto start = [&] {
+    heads.stores &= start_tiles();
+    heads.write_notes<Plain>(work);
+  };
   const bool packed = Cores::kOnTensorCores && (Plain || plan.packed_tokens);
   if constexpr (Cores::kOnTensorCores) {
     const int threads = warps_of<Plain>(plan) * kWarp;
     const bool copies = !Cores::kWidens && plan.copies_queries;
+    const auto begin = [&] {
+      await_inputs();
+      if (copies) copy_queries<Cores>(work, heads, threads);
+      commit_copies();
+    };
     constexpr int kThreadsPerHead = TokenPack<Cores>::kThreadsPerHead;
     const int first = !packed ? heads.count : copies ? heads.queries : 0;
-    if (work.problem.rotation.row_offsets.given()) only_await_predecessor();
+    if (Plain && copies && first == heads.count) {
+      begin();  // a shortcut past the loop's idle steps, worth 2% of a small call
+      start();
+    } else {
+      if (work.problem.rotation.row_offsets.given()) only_await_predecessor();
+      int done = first;
 #pragma unroll 1
-    for (int done = first; done == first || done < heads.count; done += threads / kThreadsPerHead) {
-      TokenPack<Cores> pack{};
-      if (done < heads.count) pack.aim(work, heads, done + threadIdx.x / kThreadsPerHead);
-      if (done == first) {
-        pack.prefetch();
-        await_inputs();
-        if (copies) copy_queries<Cores>(work, heads, threads);
-        commit_copies();
-      }
-      pack.load(work.problem);
-      if (done == first) {
-        heads.stores &= start_tiles();
-        heads.write_notes<Plain>(work);
-      }
-      if (done < heads.count) pack.store(work, heads.stores);
+      do {
+        const bool some = Plain || done < heads.count;
+        // Left unset, its registers would stay reserved through all of the tiles.
+        TokenPack<Cores> pack{};
+        if (some) pack.aim(work, heads, done + threadIdx.x / kThreadsPerHead);
+        if (done == first) {
+          pack.prefetch();
+          begin();
+        }
+        pack.load(work.problem);
+        if (done == first) start();
+        if (some) pack.store(work, heads.stores);
+        done += threads / kThreadsPerHead;
+      } while (done < heads.count);
     }
     if (copies) await_copies<kMostStages>(plan.schedule.stages);
   } else {
     await_inputs();
-    heads.stores &= start_tiles();
-    heads.write_notes<Plain>(work);
+    start();
   }
   if constexpr (!Plain) {
     if (!packed) prepare_strided_tokens<Cores>(work, heads);
@@ -78,7 +90,10 @@ __device__ __forceinline__ bool attend_to_segment(const Work& work, const Segmen
   // time in which memory would be idle.
   const int admit_at = segment.end - plan.schedule.lead * segment.step;
 
-  TileFetcher<Cores, kPlain> fetcher(work, segment, warp);
+  const TileWalk<Cores, kPlain> walk(work, segment, warp);
+  if (guessed && (kPlain || plan.whole_tiles) && !plan.schedule.scouts && starts_early())
+    prefetch_first_tiles(plan, walk);
+  TileFetcher<Cores, kPlain> fetcher(walk);
   const auto refill = [&](int stage) {
     if (fetcher.has_more()) {
       fetcher.fetch(stage);
@@ -86,8 +101,6 @@ __device__ __forceinline__ bool attend_to_segment(const Work& work, const Segmen
     }
     commit_copies();
   };
-  if (guessed && (kPlain || plan.whole_tiles) && !plan.schedule.scouts && starts_early())
-    prefetch_first_tiles(plan, fetcher);
 
   IntegerWords first_length{};
   IntegerWords first_entry{};
@@ -194,10 +207,14 @@ void launch_attend(const Launcher& launch, const Work& work) {
     if constexpr (QueryTiles <= MostQueryTiles &&
                   KernelShape{Dim, QueryTiles}.accumulators() <= kMostAccumulators) {
       if (plan.shape.dim != Dim || plan.shape.query_tiles != QueryTiles) return;
-      launch(kernel_for<Cores<Stored, Dim, QueryTiles>>(plan),
-             {plan.blocks(), 1 << plan.schedule.cluster_log2, plan.shared.total,
-              plan.schedule.threads(), plan.schedule.scouts},
-             work);
+      const Schedule& schedule = plan.schedule;
+      const auto kernel = kernel_for<Cores<Stored, Dim, QueryTiles>>(plan);
+      const int threads =
+          schedule.scouts ? threads_with_scouts(registers_of(kernel)) : schedule.warps * kWarp;
+      launch(
+          kernel,
+          {plan.blocks(), 1 << schedule.cluster_log2, plan.shared.total, threads, schedule.scouts},
+          work);
     }
   };
   [&]<int... Shape>(std::integer_sequence<int, Shape...>) {

@@ -35,8 +35,8 @@ struct KernelShape {
   [[nodiscard]] constexpr int most_blocks(bool plain) const {
     return plain && accumulators() <= 32 ? 3 : 2;
   }
-  /// Its plain kernels fill a multiprocessor's share of the bandwidth with one block, and take
-  /// between a quarter and a third of its registers.
+  /// Its plain kernels fill a multiprocessor's share of the bandwidth with one block, and take at
+  /// most a third of its registers.
   [[nodiscard]] constexpr bool suits_scouts(int cached_bytes) const {
     return dim == 128 && query_tiles == 1 && cached_bytes == 2;
   }
@@ -63,9 +63,15 @@ struct Schedule {
   int lead = 0;
   /// Whether each warp has a second one that prefetches for it: see prefetch.cuh.
   bool scouts = false;
-
-  [[nodiscard]] int threads() const { return (scouts ? 2 : 1) * warps * kWarp; }
+  /// A scout takes one in this many of its warp's tiles.
+  int scouting_period = 1;
 };
+
+/// Of a block with scouts, given each thread's registers: they take over half of a
+/// multiprocessor's.
+constexpr int threads_with_scouts(int registers) {
+  return (registers > 128 ? 2 : 3) * kMostWarps * kWarp;
+}
 
 /// Where a query's results go, in elements.
 struct Destination {
@@ -137,7 +143,7 @@ struct alignas(16) Split {
 
 /// A unit counts as this many tiles more than it has, for the time that it takes to start and end.
 /// On an H100, 6 and 40 were each up to 10% slower over short ragged rows.
-inline constexpr int kUnitOverhead = 20;
+inline constexpr int kUnitOverhead = 16;
 /// In tiles. Smaller shares would only make more pieces to join.
 inline constexpr int kLeastShare = 8;
 

@@ -7,17 +7,17 @@
 // over half of the registers, and without them it leaves room for a whole new one.
 #pragma once
 
-#include "decode/cuda/fetch.cuh"
+#include "decode/cuda/tile_walk.cuh"
 
 namespace warpfuse::cuda::decoding {
 
 /// By a warp that has no scout.
-template <class Fetcher>
-__device__ __forceinline__ void prefetch_first_tiles(const Plan& plan, Fetcher fetcher) {
+template <class Walk>
+__device__ __forceinline__ void prefetch_first_tiles(const Plan& plan, Walk walk) {
 #pragma unroll 1
-  for (int i = 0; i < plan.schedule.prefetches && fetcher.has_more(); ++i) {
-    fetcher.prefetch();
-    fetcher.advance();
+  for (int i = 0; i < plan.schedule.prefetches && walk.has_more(); ++i) {
+    walk.prefetch();
+    walk.advance();
   }
 }
 
@@ -31,25 +31,29 @@ __device__ __forceinline__ void recall_scouts(const Plan& plan) {
   if (threadIdx.x == 0) atomicOr(recall_flag(plan), 1U);
 }
 
-/// Takes every second tile, so that the warps later draw on memory from the start, and not only on
+/// Takes one tile in every few, so that the warps later draw on memory all along, and not only on
 /// the L2 cache. It waits for each: a deep queue would hold up the predecessor's last loads.
 template <class Cores>
 __device__ __forceinline__ void scout(const Work& work, const Segment& segment) {
   const Plan& plan = work.plan;
   const int warp = warp_index() - kMostWarps;
-  TileFetcher<Cores, true> fetcher(work, segment, warp);
-  if (warp % 2 == 1) fetcher.advance();
+  if (warp >= kMostWarps) return;  // it was there only for its registers
+  TileWalk<Cores, true> walk(work, segment, warp);
+  const auto skip = [&](int tiles) {
 #pragma unroll 1
-  for (int i = 0; i < plan.schedule.prefetches && fetcher.has_more(); ++i) {
-    const auto* row = reinterpret_cast<const unsigned*>(fetcher.prefetch());
+    for (; tiles > 0; --tiles) walk.advance();
+  };
+  skip(warp * plan.schedule.scouting_period / kMostWarps);
+#pragma unroll 1
+  for (int i = 0; i < plan.schedule.prefetches && walk.has_more(); ++i) {
+    const auto* row = reinterpret_cast<const unsigned*>(walk.prefetch());
     unsigned flags = 0;
     if (lane_index() % kTileKeys == kTileKeys - 1) {
       // Only a word that is used is waited for, so it goes into the flag's spare bits.
       flags = atomicOr(recall_flag(plan), row != nullptr ? __ldcg(row) << 1U : 0);
     }
     if (__any_sync(kAllLanes, flags % 2 == 1)) return;
-    fetcher.advance();
-    fetcher.advance();
+    skip(plan.schedule.scouting_period);
   }
 }
 

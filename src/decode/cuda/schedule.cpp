@@ -19,8 +19,6 @@ constexpr int kMostBytesInFlight = 128 << 10;
 /// Shorter blocks end before a scout has been of use.
 constexpr int kLeastScoutedRounds = 8;
 constexpr int kScoutedTiles = 6;
-/// In rounds: from admitting the next kernel to its first prefetch.
-constexpr int kRoundsToStart = 2;
 /// What the driver keeps of a multiprocessor's shared memory for each block.
 constexpr int kReservedBytes = 1024;
 
@@ -140,10 +138,12 @@ class Scheduler {
 
   /// One block on each multiprocessor, with room for one of the next kernel's.
   [[nodiscard]] Schedule with_scouts(Schedule schedule, int rounds) const {
-    fit(schedule, 2, rounds >= kLongRounds ? 3 : 2);
+    const bool is_long = rounds >= kLongRounds;
+    fit(schedule, 2, is_long ? 3 : 2);
     schedule.scouts = true;
+    schedule.scouting_period = is_long ? 4 : 3;
     schedule.prefetches = kScoutedTiles;
-    schedule.lead += kRoundsToStart;
+    schedule.lead = is_long ? 7 : 4;
     return schedule;
   }
 
