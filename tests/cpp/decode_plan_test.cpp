@@ -117,6 +117,20 @@ TEST(DecodePlan, ScoutsLeaveRoomForOneMoreBlock) {
   }
 }
 
+TEST(DecodePlan, ScoutsTakeTheRegistersOfASecondBlockButNotOfThePredecessor) {
+  constexpr int kRegisters = 1 << 16;
+  for (int each = 88; each <= 168; each += 8) {
+    const int threads = threads_with_scouts(each);
+    EXPECT_GT(2 * threads * each, kRegisters) << each;
+    EXPECT_LE((threads + kMostWarps * kWarp) * each, kRegisters) << each;
+  }
+}
+
+TEST(DecodePlan, WavesOfShortRowsHaveThreeBlocksOnAMultiprocessor) {
+  const Plan plan = plan_attention(step({256, 1, 32, 8, 128}, 64), kHopper);
+  EXPECT_EQ(kHopper.shared_bytes / plan.shared.total, 3);
+}
+
 TEST(DecodePlan, CachesMoveInTheWidestUnitsThatTheyAreAlignedTo) {
   const auto fetch = [](int dim, DType cached) {
     return plan_attention(step({4, 1, 8, 8, dim}, 1024, DType::f16, cached), kHopper).fetch_keys;

@@ -63,12 +63,9 @@ struct Schedule {
   int lead = 0;
   /// Whether each warp has a second one that prefetches for it: see prefetch.cuh.
   bool scouts = false;
-  /// A scout takes one in this many of its warp's tiles.
-  int scouting_period = 1;
 };
 
-/// Of a block with scouts, given each thread's registers: they take over half of a
-/// multiprocessor's.
+/// Enough that a block takes over half of a multiprocessor's registers, at this many each.
 constexpr int threads_with_scouts(int registers) {
   return (registers > 128 ? 2 : 3) * kMostWarps * kWarp;
 }

@@ -3,8 +3,8 @@
 //
 // To start that early, a block must share a multiprocessor with one of its predecessor's; but two
 // of the same kernel there would each get too little bandwidth. *Scouts* allow the one and not the
-// other. They are a second set of warps, which prefetch and then leave. With them a block takes
-// over half of the registers, and without them it leaves room for a whole new one.
+// other. They are extra warps, which prefetch and then leave. With them a block takes over half of
+// the registers, and without them it leaves room for a whole new one.
 #pragma once
 
 #include "decode/cuda/tile_walk.cuh"
@@ -31,10 +31,11 @@ __device__ __forceinline__ void recall_scouts(const Plan& plan) {
   if (threadIdx.x == 0) atomicOr(recall_flag(plan), 1U);
 }
 
-/// Takes one tile in every few, so that the warps later draw on memory all along, and not only on
-/// the L2 cache. It waits for each: a deep queue would hold up the predecessor's last loads.
+/// Takes every third tile, so that the warps later draw on memory all along, and not only on the L2
+/// cache. It waits for each: a deep queue would hold up the predecessor's last loads.
 template <class Cores>
 __device__ __forceinline__ void scout(const Work& work, const Segment& segment) {
+  constexpr int kPeriod = 3;
   const Plan& plan = work.plan;
   const int warp = warp_index() - kMostWarps;
   if (warp >= kMostWarps) return;  // it was there only for its registers
@@ -43,7 +44,7 @@ __device__ __forceinline__ void scout(const Work& work, const Segment& segment) 
 #pragma unroll 1
     for (; tiles > 0; --tiles) walk.advance();
   };
-  skip(warp * plan.schedule.scouting_period / kMostWarps);
+  skip(warp * kPeriod / kMostWarps);
 #pragma unroll 1
   for (int i = 0; i < plan.schedule.prefetches && walk.has_more(); ++i) {
     const auto* row = reinterpret_cast<const unsigned*>(walk.prefetch());
@@ -53,7 +54,7 @@ __device__ __forceinline__ void scout(const Work& work, const Segment& segment) 
       flags = atomicOr(recall_flag(plan), row != nullptr ? __ldcg(row) << 1U : 0);
     }
     if (__any_sync(kAllLanes, flags % 2 == 1)) return;
-    skip(plan.schedule.scouting_period);
+    skip(kPeriod);
   }
 }
 

@@ -18,6 +18,7 @@ constexpr int kLongRounds = 16;
 constexpr int kMostBytesInFlight = 128 << 10;
 /// Shorter blocks end before a scout has been of use.
 constexpr int kLeastScoutedRounds = 8;
+constexpr int kRoundsForThreeStages = 12;
 constexpr int kScoutedTiles = 6;
 /// What the driver keeps of a multiprocessor's shared memory for each block.
 constexpr int kReservedBytes = 1024;
@@ -100,7 +101,8 @@ class Scheduler {
     // With many units to a worker, a second block hides the first one's starts and ends.
     if (can_scout() && teams_ <= 2 * device_.multiprocessors) {
       schedule.workers = whole_units(std::min(device_.multiprocessors, kMostWorkerBlocks));
-      return with_scouts(schedule, kLongRounds);
+      // On ragged rows a third stage was up to 4% slower.
+      return with_scouts(schedule, 2);
     }
     // Few units are cut into many pieces, so there they had better have few workers.
     const bool few_units = 8 * teams_ <= device_.multiprocessors;
@@ -128,7 +130,12 @@ class Scheduler {
     // Larger clusters find no places for all of their blocks at one to a multiprocessor.
     if (can_scout() && per_multiprocessor == 1 && cluster_log2 <= 1 &&
         rounds(cluster_log2) >= kLeastScoutedRounds) {
-      return with_scouts(schedule, rounds(cluster_log2));
+      return with_scouts(schedule, rounds(cluster_log2) >= kRoundsForThreeStages ? 3 : 2);
+    }
+    // Waves of brief blocks spend their time starting and ending, which more residents hide.
+    if (plan_.plain && per_multiprocessor > 4 && rounds(cluster_log2) <= kMostStages) {
+      fit(schedule, most_residents(), rounds(cluster_log2));
+      return schedule;
     }
     const int residents = std::min(residents_for(cluster_log2), most_residents());
     const auto together = static_cast<int>(std::min<std::int64_t>(residents, per_multiprocessor));
@@ -137,13 +144,12 @@ class Scheduler {
   }
 
   /// One block on each multiprocessor, with room for one of the next kernel's.
-  [[nodiscard]] Schedule with_scouts(Schedule schedule, int rounds) const {
-    const bool is_long = rounds >= kLongRounds;
-    fit(schedule, 2, is_long ? 3 : 2);
+  [[nodiscard]] Schedule with_scouts(Schedule schedule, int stages) const {
+    fit(schedule, 2, stages);
     schedule.scouts = true;
-    schedule.scouting_period = is_long ? 4 : 3;
     schedule.prefetches = kScoutedTiles;
-    schedule.lead = is_long ? 7 : 4;
+    // A deeper pipeline leaves the scouts less of the bandwidth, so they need longer.
+    schedule.lead = 2 * schedule.stages + 1;
     return schedule;
   }
 
