@@ -32,7 +32,7 @@ __device__ __forceinline__ void copy_async(unsigned target, const void* source, 
 /// `value` itself in a one-dimensional block, but the compiler cannot tell that all lanes agree.
 __device__ __forceinline__ unsigned per_lane(unsigned value) { return value ^ threadIdx.y; }
 
-/// The same for four bytes, which pass through the L1 cache.
+/// `copy_async` for four bytes, which pass through the L1 cache.
 __device__ __forceinline__ void copy_word_async(unsigned target, const void* source, bool wanted) {
   asm volatile(
       "{ .reg .pred p; setp.eq.b32 p, %2, 0; cp.async.ca.shared.global.L2::128B [%0], [%1], 4, p; "

@@ -233,7 +233,7 @@ class TokenPack {
   int index_;
   NewHead head_;
   Place place_;
-  bool exists_ = false;
+  bool exists_;
   bool rotates_;
   bool biased_;
   int to_partner_;
