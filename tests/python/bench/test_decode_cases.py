@@ -226,6 +226,7 @@ def test_a_long_rotation_fills_its_share_of_the_gpu(torch_on_cuda, run_bench, of
         made.append(computation.make_operands(make))
         return made[-1]
 
+    torch_on_cuda.reseed()
     held = sum(operand.nbytes for operand in computation.make_operands(torch_on_cuda))
     memory = torch_on_cuda.module.cuda.get_device_properties(0).total_memory
     monkeypatch.setattr(measure, "GPU_ROTATION_BYTES", 1)
