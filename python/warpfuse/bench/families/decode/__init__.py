@@ -18,8 +18,9 @@ METHOD = """\
   keys in ten at random. The floor counts q, the result, and the keys and values within each row's
   length and window. Ragged rows also go to the operator behind `varlen_attn`, which is given the
   lengths and reads the same caches.
-- **Decode's input sets** on a GPU fill a tenth of its memory, where 64 reach that. Some of
-  warpfuse's kernels tell the L2 cache which lines to keep, and those would outlast 200 MB.
+- **Decode's input sets** on a GPU, still at most 64, fill a tenth of its memory. Some of warpfuse's
+  kernels tell the L2 cache which lines to keep, and those would outlast 200 MB. Decode calls gain
+  from running back to back; after another library's kernel, as in most models, they overlap less.
 - **The whole decode step** adds the QKV bias, rotates q and k, appends to the last slot of the
   caches and attends. warpfuse's is `compat.paddle.masked_multihead_attention`, on Paddle's layout.
   PyTorch has plain caches, updated in place, and needs no mask. `torch.compile` makes the kernels
