@@ -54,9 +54,10 @@ format:
 	clang-format -i $(NATIVE_SOURCES)
 	ruff format
 
-# Needs a GPU.
+# Needs a GPU. synccheck miscounts barriers that two lanes initialise together, as softmax's do, and
+# kills the kernel when its table overflows.
 sanitize: test-build
-	for kernels in auto portable; do for tool in memcheck racecheck; do \
+	for kernels in auto portable; do for tool in memcheck racecheck 'synccheck --num-cuda-barriers 1024'; do \
 	  WARPFUSE_REQUIRE_GPU=1 WARPFUSE_KERNELS=$$kernels compute-sanitizer --tool $$tool --error-exitcode 1 \
 	    $(BUILD)/tests/cpp/warpfuse_tests --gtest_filter='*/cuda' --gtest_brief=1 || exit; \
 	done; done
