@@ -3,6 +3,7 @@
 
 #include "warpfuse/decode.hpp"
 #include "warpfuse/error.hpp"
+#include "warpfuse/matmul.hpp"
 #include "warpfuse/paddle.hpp"
 #include "warpfuse/runtime.hpp"
 #include "warpfuse/softmax.hpp"
