@@ -75,11 +75,14 @@ class Case:
     spellings: Mapping[str, Spellings]
     least_bytes: int  # what any implementation must read and write
     dtype: str  # the precision expected of the result
-    terms: int = 1  # how many values are summed into each result, which scales its rounding error
+    # How many values are summed into an element, which scales its rounding error; or, by output.
+    terms: int | tuple[int, ...] = 1
+    operations: int = 0  # real multiplications and additions, where they can set the floor
     in_place: bool = False  # the first operand is overwritten
     probabilities: bool = False  # the results, or their gradients, are far smaller than 1
     reference: Callable[..., Any] | None = None
     baseline: str | None = None  # the case of its group with whose time warpfuse's is compared
+    route: Callable[..., str] | None = None  # names warpfuse's; called as its spellings are
 
 
 @dataclass(frozen=True)
@@ -93,6 +96,8 @@ class Group:
     compiled: bool = False  # torch.compile takes part, at a few seconds a case
     cached: bool = False  # one input set, which stays in the CPU's cache
     long_rotation: bool = False  # on a GPU, for kernels whose cache hints outlast the usual one
+    sweep: bool = False  # hundreds of cases: timed briefly, without floors, and shown as a spread
+    framework: str | None = None  # the group runs only where this one makes the data
 
     def admits(self, library: str) -> bool:
         return library != COMPILE or self.compiled
@@ -105,6 +110,8 @@ class Family:
     preferred_framework: str | None = None  # makes the data where it is installed
     unusual_peers: Sequence[str] = ()  # take part only when asked for, or when they make the data
     rehearsed: bool = False  # peers compile ahead, in parallel; its cases must pickle
+    # For a device and a real dtype, the case that reaches the highest rate of operations.
+    arithmetic_case: Callable[[str, str], Case] | None = None
     method: str = ""  # what a report should say about these cases, as Markdown list items
 
     def libraries(self, device: str) -> set[str]:

@@ -4,8 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from warpfuse.bench.case import CUPY, DTYPES, NUMPY, TORCH, WARPFUSE, Case, Spellings
-from warpfuse.bench.results import CACHED_READ, COPY, READ, SMALLEST_KERNEL, Machine
+from warpfuse.bench.case import CUPY, DTYPES, NUMPY, TORCH, WARPFUSE, Case, Family, Group, Spellings
+from warpfuse.bench.results import (
+    ARITHMETIC,
+    CACHED_READ,
+    COPY,
+    READ,
+    SMALLEST_KERNEL,
+    Ceiling,
+    Machine,
+)
 
 FLOAT_BYTES = DTYPES["f32"].size
 CPU_BUFFER_BYTES = 2**27  # with as many more as it takes to be well past the last cache
@@ -23,7 +31,35 @@ class Probe:
     cached: bool = False
 
 
-def probes(machine: Machine) -> list[Probe]:
+def probes(family: Family, machine: Machine, *, quick: bool) -> list[Probe]:
+    """Those that the family's floors need; unless `quick`, the other general ones too."""
+    groups = [group for group in family.groups if not group.sweep]
+    if not groups:
+        return []
+    needed = {_read_ceiling(group) for group in groups}
+    chosen = [probe for probe in _general_probes(machine) if probe.name in needed or not quick]
+    if family.arithmetic_case is not None:
+        for real in sorted({DTYPES[case.dtype].real for group in groups for case in group.cases}):
+            case = family.arithmetic_case(groups[0].device, real)
+            chosen.append(Probe(ARITHMETIC.format(real), [case]))
+    return chosen
+
+
+def floor_microseconds(case: Case, group: Group, ceilings: Sequence[Ceiling]) -> float | None:
+    by_name = {ceiling.name: ceiling for ceiling in ceilings}
+    read = by_name.get(_read_ceiling(group))
+    if read is None or group.sweep:
+        return None
+    arithmetic = by_name.get(ARITHMETIC.format(DTYPES[case.dtype].real))
+    computing = case.operations / arithmetic.operations_per_microsecond if arithmetic else 0
+    return max(case.least_bytes / read.bytes_per_microsecond, computing)
+
+
+def _read_ceiling(group: Group) -> str:
+    return CACHED_READ if group.cached else READ
+
+
+def _general_probes(machine: Machine) -> list[Probe]:
     if machine.gpu is None:
         size = CPU_BUFFER_BYTES
         small_reads = [case for small in CACHED_BUFFER_BYTES for case in _reads(small)]

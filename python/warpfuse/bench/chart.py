@@ -14,6 +14,7 @@ OUR_COLOUR, PEER_COLOUR, LOSS_COLOUR = "#1f6fb5", "#b4b9c0", "#c0392b"
 BAR_HEIGHT = 0.38
 ROW_INCHES = 0.3
 HEADING_ROWS = 6  # the room that a panel's title and axis take
+SWEEP_ROWS = 8
 
 
 def draw_chart(run: Run, path: Path) -> bool:
@@ -23,16 +24,20 @@ def draw_chart(run: Run, path: Path) -> bool:
     except ImportError:
         return False
     groups = [group for group in run.groups if group.cases]
-    rows = [len(group.cases) for group in groups]
+    rows = [SWEEP_ROWS if group.sweep else len(group.cases) for group in groups]
     height = ROW_INCHES * (sum(rows) + HEADING_ROWS * len(groups)) + 1
     figure = Figure(figsize=(11, height), layout="constrained")
     figure.suptitle(tables.title(run), fontweight="bold")
     if groups:
         panels = figure.subplots(len(groups), squeeze=False, height_ratios=rows)[:, 0]
         for panel, group in zip(panels, groups, strict=True):
-            _draw_group(panel, group)
+            (_draw_sweep if group.sweep else _draw_bars)(panel, group)
+            summary = f"{group.name.capitalize()}. {tables.group_summary(group)}"
+            panel.set_title(textwrap.fill(summary, 85), loc="left", fontsize=10)
+            panel.spines[["top", "right"]].set_visible(False)
         handles, labels = panels[0].get_legend_handles_labels()
-        figure.legend(handles, labels, loc="outside lower center", ncols=3, frameon=False)
+        if handles:
+            figure.legend(handles, labels, loc="outside lower center", ncols=3, frameon=False)
     try:
         figure.savefig(path, dpi=100)
     except OSError as error:
@@ -40,7 +45,7 @@ def draw_chart(run: Run, path: Path) -> bool:
     return True
 
 
-def _draw_group(panel: Any, group: GroupResult) -> None:
+def _draw_bars(panel: Any, group: GroupResult) -> None:
     cases = group.cases
     ours = [case.percent_of_floor_speed(case.ours) or 0 for case in cases]
     peers = [case.percent_of_floor_speed(case.best_peer) or 0 for case in cases]
@@ -57,9 +62,26 @@ def _draw_group(panel: Any, group: GroupResult) -> None:
     panel.set_ylim(len(cases) - 0.4, -0.6)
     panel.set_xlim(0, 1.03 * max(100, *ours, *peers))
     panel.set_xlabel("% of the floor's speed (longer is faster)", fontsize=9)
-    summary = f"{group.name.capitalize()}. {tables.group_summary(group)}"
-    panel.set_title(textwrap.fill(summary, 85), loc="left", fontsize=10)
-    panel.spines[["top", "right"]].set_visible(False)
+
+
+def _draw_sweep(panel: Any, group: GroupResult) -> None:
+    """A dot for each case: its ratio, against the peer's time."""
+    dots = [
+        (case.best_peer.microseconds, case.ratio, LOSS_COLOUR if case.ratio < 1 else OUR_COLOUR)
+        for case in group.cases
+        if case.best_peer is not None and case.ratio is not None
+    ]
+    if not dots:
+        return
+    times, ratios, colours = zip(*dots, strict=True)
+    panel.scatter(times, ratios, s=12, c=colours)
+    panel.axhline(1, color="black", linewidth=0.8)
+    panel.set_xscale("log")
+    panel.set_yscale("log", base=2)
+    panel.xaxis.set_major_formatter("{x:g}")
+    panel.yaxis.set_major_formatter("{x:g}" + tables.TIMES)
+    panel.set_xlabel("the peer's time, µs", fontsize=9)
+    panel.set_ylabel("ratio (higher is faster)", fontsize=9)
 
 
 def _comparison(group: GroupResult, case: CaseResult) -> str:

@@ -30,7 +30,8 @@ def check(framework: Framework, case: Case, result: Any, reference: Any, *, peer
     if len(outputs) != len(expected_outputs):
         raise WrongResultError(f"{len(outputs)} outputs instead of {len(expected_outputs)}")
     tolerance = (PEER_TOLERANCE if peer else OUR_TOLERANCE)[DTYPES[case.dtype].real]
-    for pair in zip(outputs, expected_outputs, strict=True):
+    all_terms = case.terms if isinstance(case.terms, tuple) else (case.terms,) * len(outputs)
+    for *pair, terms in zip(outputs, expected_outputs, all_terms, strict=True):
         output, expected = map(framework.adopt, pair)
         if tuple(output.shape) != tuple(expected.shape):
             raise WrongResultError(
@@ -41,16 +42,17 @@ def check(framework: Framework, case: Case, result: Any, reference: Any, *, peer
             if different > (count * PEER_SHARE_OF_OTHER_INDICES if peer else 0):
                 raise WrongResultError(f"{different} of {count} integers differ")
             continue
-        error = _relative_error(case, abs(framework.copy(output, widen=True) - expected), expected)
+        errors = abs(framework.copy(output, widen=True) - expected)
+        error = _relative_error(case, errors, expected, terms)
         if not error <= tolerance:  # also true of NaN
             raise WrongResultError(f"relative error {error:.1e}, above {tolerance:.0e}")
 
 
-def _relative_error(case: Case, errors: Any, expected: Any) -> float:
+def _relative_error(case: Case, errors: Any, expected: Any, terms: int) -> float:
     worst, largest = float(errors.max()), float(abs(expected).max())
     if not case.probabilities:
         # A sum can land near zero by chance; its rounding error does not shrink with it.
-        return worst / max(largest, math.sqrt(case.terms))
+        return worst / max(largest, math.sqrt(terms))
     # A few are far above the rest, so the largest alone would hide errors in all the others.
     in_norm = math.sqrt(float((errors * errors).sum()) / float((expected * expected).sum()))
     return max(in_norm, worst / largest / WORST_PROBABILITY_FACTOR)

@@ -67,6 +67,10 @@ class Framework(Library):
         """A NumPy array's values on the device."""
 
     @abstractmethod
+    def strided(self, buffer: Any, shape: Shape, strides: Shape) -> Any:
+        """A view from a flat array's first element, with strides in elements."""
+
+    @abstractmethod
     def is_integer(self, array: Any) -> bool: ...
 
     @abstractmethod
@@ -97,6 +101,10 @@ class NumPy(Framework):
 
     def upload(self, values: Any, dtype: str | None = None) -> Any:
         return self.module.asarray(values, dtype=dtype and DTYPES[dtype].full_name)
+
+    def strided(self, buffer: Any, shape: Shape, strides: Shape) -> Any:
+        in_bytes = tuple(stride * buffer.itemsize for stride in strides)
+        return self.module.lib.stride_tricks.as_strided(buffer, shape, in_bytes)
 
     def adopt(self, array: Any) -> Any:
         return self.module.asarray(array)
@@ -155,6 +163,9 @@ class Torch(Framework):
     def upload(self, values: Any, dtype: str | None = None) -> Any:
         kind = dtype and getattr(self.module, DTYPES[dtype].full_name)
         return self.module.tensor(values, dtype=kind, device=self.device)
+
+    def strided(self, buffer: Any, shape: Shape, strides: Shape) -> Any:
+        return buffer.as_strided(shape, strides)
 
     def adopt(self, array: Any) -> Any:
         if isinstance(array, self.module.Tensor) or not hasattr(array, "__dlpack__"):

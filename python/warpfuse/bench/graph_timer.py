@@ -7,22 +7,28 @@ import statistics
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from warpfuse.bench.contender import Contender
 from warpfuse.bench.frameworks import Library
 
-GRAPH_SECONDS = 0.003  # long enough to hide the few microseconds between two replays
 MOST_CALLS = 128
-REPLAY_BUDGET_SECONDS = 0.04
 FEWEST_REPLAYS, MOST_REPLAYS = 3, 11
+
+
+class Budget(NamedTuple):
+    graph_seconds: float  # long enough to hide the few microseconds between two replays
+    replay_seconds: float
+
+
+FULL_BUDGET, SWEEP_BUDGET = Budget(0.003, 0.04), Budget(0.001, 0.004)
 
 
 class GraphTimer(ABC):
     """Times calls on one framework's arrays, on a stream of its own."""
 
-    def __init__(self, framework: Library) -> None:
-        self._framework = framework
+    def __init__(self, framework: Library, budget: Budget) -> None:
+        self._framework, self._budget = framework, budget
         self._cuda = framework.module.cuda
 
     def time(self, contender: Contender) -> float:
@@ -38,7 +44,7 @@ class GraphTimer(ABC):
             # Memory pools and cuBLAS's workspace are per stream: fill them before capturing.
             self._warm_up(lambda: run(1))
             estimate = self._wall_seconds(lambda: run(len(sets))) / len(sets)
-            wanted = min(GRAPH_SECONDS / estimate, MOST_CALLS)
+            wanted = min(self._budget.graph_seconds / estimate, MOST_CALLS)
             calls = len(sets) * math.ceil(wanted / len(sets))
             return self._median_seconds(self._capture(lambda: run(calls))) / calls
 
@@ -50,7 +56,7 @@ class GraphTimer(ABC):
         return time.perf_counter() - start
 
     def _median_seconds(self, replay: Callable[[], None]) -> float:
-        affordable = int(REPLAY_BUDGET_SECONDS / self._wall_seconds(replay))
+        affordable = int(self._budget.replay_seconds / self._wall_seconds(replay))
         events = [
             self._event() for _ in range(1 + min(max(affordable, FEWEST_REPLAYS), MOST_REPLAYS))
         ]
@@ -82,8 +88,8 @@ class GraphTimer(ABC):
 
 
 class TorchGraphTimer(GraphTimer):
-    def __init__(self, framework: Library) -> None:
-        super().__init__(framework)
+    def __init__(self, framework: Library, budget: Budget) -> None:
+        super().__init__(framework, budget)
         self._stream = self._cuda.Stream()
 
     def _on_stream(self) -> Any:
@@ -113,8 +119,8 @@ class TorchGraphTimer(GraphTimer):
 
 
 class CuPyGraphTimer(GraphTimer):
-    def __init__(self, framework: Library) -> None:
-        super().__init__(framework)
+    def __init__(self, framework: Library, budget: Budget) -> None:
+        super().__init__(framework, budget)
         self._stream = self._cuda.Stream(non_blocking=True)
 
     def _on_stream(self) -> Any:
@@ -125,9 +131,11 @@ class CuPyGraphTimer(GraphTimer):
         self._stream.begin_capture()
         try:
             work()
-        except Exception:
+        except Exception as error:
             with contextlib.suppress(RuntimeError):  # an invalidated capture ends with an error
                 self._stream.end_capture()
+            if isinstance(error, NotImplementedError):  # CuPy will not let cuBLAS be captured
+                return work
             raise
         replay: Callable[[], None] = self._stream.end_capture().launch
         return replay

@@ -6,11 +6,19 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from warpfuse.bench.case import TORCH, WARPFUSE, Case, Operands
+import warpfuse as wf
+from warpfuse.bench.case import TORCH, WARPFUSE, Case, Group, Operands
 from warpfuse.bench.check import WrongResultError, check
 from warpfuse.bench.contender import Contender, contenders_for
 from warpfuse.bench.frameworks import Framework, Library
-from warpfuse.bench.graph_timer import CuPyGraphTimer, GraphTimer, TorchGraphTimer
+from warpfuse.bench.graph_timer import (
+    FULL_BUDGET,
+    SWEEP_BUDGET,
+    Budget,
+    CuPyGraphTimer,
+    GraphTimer,
+    TorchGraphTimer,
+)
 from warpfuse.bench.host_timer import time_launches, time_on_cpu
 from warpfuse.bench.jax_timer import JaxTimer
 from warpfuse.bench.lineup import Lineup, describe_error
@@ -18,6 +26,7 @@ from warpfuse.bench.peers import Jax
 from warpfuse.bench.results import CaseResult, Machine, Problem, Timing
 
 MOST_INPUT_SETS = 64
+MOST_SWEEP_INPUT_SETS = 32
 GPU_ROTATION_BYTES = 200_000_000
 LONG_ROTATION_SHARE = 0.1  # of the GPU's memory
 CPU_ROTATION_BYTES = (2**27, 2**30)  # bounds on four times the last cache
@@ -35,31 +44,39 @@ class Bench:
             int(LONG_ROTATION_SHARE * machine.gpu.memory_bytes) if machine.gpu else 0
         )
         if self._on_gpu:
-            self._timers = {each.package: _gpu_timer(each) for each in lineup.libraries.values()}
+            self._timers = {
+                (each.package, budget): _gpu_timer(each, budget)
+                for each in lineup.libraries.values()
+                for budget in (FULL_BUDGET, SWEEP_BUDGET)
+            }
             self._rotation_bytes = GPU_ROTATION_BYTES
         else:
             least, most = CPU_ROTATION_BYTES
             self._rotation_bytes = min(max(4 * machine.last_cache_bytes, least), most)
 
-    def measure(
-        self, case: Case, peers: Sequence[str], *, cached: bool = False, long_rotation: bool = False
-    ) -> CaseResult:
+    def measure(self, case: Case, peers: Sequence[str], group: Group) -> CaseResult:
         """The time of a call for warpfuse and for each of `peers`' spellings."""
         result = CaseResult(case.name, case.least_bytes, baseline=case.baseline)
-        with self._fresh_memory():
+        if not group.sweep:  # whose cases reuse each other's memory, to save time
+            self._lineup.release_memory()
+        with self._measuring():
             sets = self._operand_sets(
                 case,
-                touched_bytes=0 if cached else self._rotation_bytes,
-                held_bytes=self._long_rotation_bytes if long_rotation else 0,
+                touched_bytes=0 if group.cached else self._rotation_bytes,
+                held_bytes=self._long_rotation_bytes if group.long_rotation else 0,
+                most=MOST_SWEEP_INPUT_SETS if group.sweep else MOST_INPUT_SETS,
             )
             contenders = self._right_contenders(case, peers, sets, result)
+            if case.route is not None and any(each.library == WARPFUSE for each in contenders):
+                result.route = case.route(wf, *sets[0])
             if not self._on_gpu:
                 result.timings += map(_timing, contenders, time_on_cpu(contenders))
                 return result
+            budget = SWEEP_BUDGET if group.sweep else FULL_BUDGET
             for contender in contenders:
                 self._lineup.release_memory()
                 with self._noting_problems(contender, result):
-                    seconds = self._timers[contender.framework.package].time(contender)
+                    seconds = self._timers[contender.framework.package, budget].time(contender)
                     result.timings.append(_timing(contender, seconds))
                     if contender.library == WARPFUSE and contender.framework.name == TORCH:
                         result.scratch_bytes = _scratch_bytes(contender)
@@ -73,8 +90,7 @@ class Bench:
         return result
 
     @contextlib.contextmanager
-    def _fresh_memory(self) -> Iterator[None]:
-        self._lineup.release_memory()
+    def _measuring(self) -> Iterator[None]:
         try:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", module=rf"{TORCH}\b")  # the compiler's advice
@@ -83,7 +99,7 @@ class Bench:
             raise CannotMeasureError("not enough memory") from error
 
     def _operand_sets(
-        self, case: Case, touched_bytes: int = 0, held_bytes: int = 0
+        self, case: Case, touched_bytes: int = 0, held_bytes: int = 0, most: int = 1
     ) -> list[Operands]:
         """Enough that their calls touch `touched_bytes`, and as many as fit in `held_bytes`."""
         primary = self._lineup.primary
@@ -95,7 +111,7 @@ class Bench:
         count = max(math.ceil(touched_bytes / min(held, case.least_bytes)), held_bytes // held)
         sets = [
             first,
-            *(case.make_operands(primary) for _ in range(1, min(count, MOST_INPUT_SETS))),
+            *(case.make_operands(primary) for _ in range(1, min(count, most))),
         ]
         primary.synchronize()
         return sets
@@ -140,10 +156,10 @@ def _reference(case: Case, framework: Framework, operands: Operands) -> Any:
     return plainest(framework.module, *(framework.copy(x, widen=True) for x in operands))
 
 
-def _gpu_timer(library: Library) -> GraphTimer | JaxTimer:
+def _gpu_timer(library: Library, budget: Budget) -> GraphTimer | JaxTimer:
     if isinstance(library, Jax):
         return JaxTimer(library)
-    return TorchGraphTimer(library) if library.package == TORCH else CuPyGraphTimer(library)
+    return (TorchGraphTimer if library.package == TORCH else CuPyGraphTimer)(library, budget)
 
 
 def _timing(contender: Contender, seconds: float) -> Timing:

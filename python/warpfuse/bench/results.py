@@ -18,6 +18,7 @@ READ = "read"
 CACHED_READ = "read in cache"
 COPY = "copy"
 SMALLEST_KERNEL = "smallest kernel"
+ARITHMETIC = "{} arithmetic"  # in a real dtype
 
 
 @dataclass
@@ -43,6 +44,7 @@ class CaseResult:
     floor_microseconds: float | None = None
     scratch_bytes: int | None = None
     baseline: str | None = None  # the name of a case in the same group
+    route: str | None = None
     timings: list[Timing] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
 
@@ -76,6 +78,7 @@ class CaseResult:
 class GroupResult:
     name: str
     cases: list[CaseResult] = field(default_factory=list)
+    sweep: bool = False
 
     def percent_of_baseline_time(self, case: CaseResult) -> float | None:
         baseline = next((each.ours for each in self.cases if each.name == case.baseline), None)
@@ -90,6 +93,11 @@ class Ceiling:
     case: str
     least_bytes: int
     best: Timing
+    operations: int = 0
+
+    @property
+    def operations_per_microsecond(self) -> float:
+        return self.operations / self.best.microseconds
 
     @property
     def bytes_per_microsecond(self) -> float:
@@ -188,7 +196,8 @@ def _decode(kind: Any, value: Any, where: str) -> Any:
         return {key: _decode(arguments[1], item, f"{where}.{key}") for key, item in value.items()}
     if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
         hints = typing.get_type_hints(kind).items()
-        return kind(**{key: _decode(hint, value.get(key), f"{where}.{key}") for key, hint in hints})
+        entries = {key: getattr(kind, key, None) for key, _ in hints} | value  # over the defaults
+        return kind(**{key: _decode(hint, entries[key], f"{where}.{key}") for key, hint in hints})
     if kind is float:  # every float is a duration
         if type(value) in (int, float) and 0 < value < math.inf:
             return float(value)

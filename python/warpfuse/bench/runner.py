@@ -1,6 +1,7 @@
 """A run from start to end: choose the cases, measure, and save as it goes."""
 
 import argparse
+import contextlib
 import dataclasses
 import datetime
 import shlex
@@ -9,7 +10,7 @@ from collections.abc import Callable, Sequence
 import warpfuse as wf
 from warpfuse.bench import families, tables
 from warpfuse.bench.case import TORCH, WARPFUSE, BenchError, Case, Family, Group
-from warpfuse.bench.ceilings import Probe, probes
+from warpfuse.bench.ceilings import Probe, floor_microseconds, probes
 from warpfuse.bench.chart import NO_MATPLOTLIB, draw_chart
 from warpfuse.bench.frameworks import Library, Torch
 from warpfuse.bench.lineup import Lineup, choose_lineup, equal_terms
@@ -18,8 +19,6 @@ from warpfuse.bench.measure import Bench, CannotMeasureError
 from warpfuse.bench.peers import GUESTS, Jax
 from warpfuse.bench.rehearsal import Trial, rehearse
 from warpfuse.bench.results import (
-    CACHED_READ,
-    READ,
     CaseResult,
     Ceiling,
     GroupResult,
@@ -28,6 +27,8 @@ from warpfuse.bench.results import (
     save,
 )
 from warpfuse.bench.terminal import Terminal
+
+SWEEP_CASES_PER_SAVE = 50  # saving a long run takes as long as measuring one of them
 
 
 def run_benchmark(args: argparse.Namespace) -> bool:
@@ -60,7 +61,8 @@ def _choose_cases(family: Family, args: argparse.Namespace, lineup: Lineup) -> F
         quick_cases = [case for case in group.quick_cases if lineup.primary.supports(case.dtype)]
         offered = quick_cases if args.quick else group.cases
         cases = [case for case in offered if any(text in case.name for text in args.filter or [""])]
-        if cases and group.device == lineup.device and group.name in (args.group or [group.name]):
+        runs_here = group.device == lineup.device and group.framework in (None, lineup.primary.name)
+        if cases and runs_here and group.name in (args.group or [group.name]):
             groups.append(dataclasses.replace(group, cases=cases))
     with_host = lineup.device == "cuda" and lineup.primary.name == TORCH
     return dataclasses.replace(
@@ -104,10 +106,6 @@ def _command(family: str | None, args: argparse.Namespace) -> str:
     return shlex.join(words)
 
 
-def _read_ceiling(group: Group) -> str:
-    return CACHED_READ if group.cached else READ
-
-
 class _FamilyRun:
     def __init__(self, name: str, args: argparse.Namespace, lineup: Lineup) -> None:
         self._quick, self._lineup, self._terminal = args.quick, lineup, Terminal()
@@ -129,12 +127,12 @@ class _FamilyRun:
         terminal.say(f"{tables.title(run)}; peers: {', '.join(run.peers) or 'none'}", "bold")
         for note in run.notes:
             terminal.say(note, "yellow")
-        needed = {_read_ceiling(group) for group in family.groups}
-        chosen = [probe for probe in probes(run.machine) if probe.name in needed or not self._quick]
+        chosen = probes(family, run.machine, quick=self._quick)
         steps = len(chosen) + bool(family.host_case) + sum(len(g.cases) for g in family.groups)
         guests = [each for each in self._lineup.libraries.values() if isinstance(each, GUESTS)]
         ahead = family.rehearsed and bool(guests)
-        with terminal.progress(steps + ahead) as announce:
+        with terminal.progress(steps + ahead) as announce, contextlib.ExitStack() as at_any_end:
+            at_any_end.callback(save, run, self._json)
 
             def start_step(name: str) -> None:
                 save(run, self._json)
@@ -152,9 +150,8 @@ class _FamilyRun:
                 start_step("compiling the peers")
                 self._compile_ahead(family, guests)
             for group in family.groups:
-                self._measure_group(group, start_step)
-        run.complete = True
-        save(run, self._json)
+                self._measure_group(group, announce)
+            run.complete = True
         terminal.show(run)
         chart = self._json.with_suffix(".png")
         drawn = draw_chart(run, chart)
@@ -163,11 +160,11 @@ class _FamilyRun:
 
     def _measure_ceiling(self, probe: Probe) -> None:
         everyone = list(self._lineup.libraries)
-        results = [self._measure_case(case, everyone, probe.cached) for case in probe.cases]
+        group = Group(probe.name, self._lineup.device, probe.cases, cached=probe.cached)
         reached = [
-            Ceiling(probe.name, result.name, result.least_bytes, timing)
-            for result in results
-            if result is not None
+            Ceiling(probe.name, case.name, case.least_bytes, timing, case.operations)
+            for case in probe.cases
+            if (result := self._measure_case(case, everyone, group))
             for timing in result.timings
         ]
         if reached:
@@ -195,23 +192,20 @@ class _FamilyRun:
                 peers.append(peer)
         return peers
 
-    def _measure_group(self, group: Group, start_step: Callable[[str], None]) -> None:
-        ceiling = next((c for c in self._run.ceilings if c.name == _read_ceiling(group)), None)
-        measured = GroupResult(group.name)
+    def _measure_group(self, group: Group, announce: Callable[[str], None]) -> None:
+        measured = GroupResult(group.name, sweep=group.sweep)
         self._run.groups.append(measured)
-        for case in group.cases:
-            start_step(f"{group.name}: {case.name}")
-            peers = self._peers_for(group, case)
-            if result := self._measure_case(case, peers, group.cached, group.long_rotation):
-                if ceiling is not None:
-                    result.floor_microseconds = case.least_bytes / ceiling.bytes_per_microsecond
+        for index, case in enumerate(group.cases):
+            if not group.sweep or index % SWEEP_CASES_PER_SAVE == 0:
+                save(self._run, self._json)
+            announce(f"{group.name}: {case.name}")
+            if result := self._measure_case(case, self._peers_for(group, case), group):
+                result.floor_microseconds = floor_microseconds(case, group, self._run.ceilings)
                 measured.cases.append(result)
 
-    def _measure_case(
-        self, case: Case, peers: Sequence[str], cached: bool, long_rotation: bool = False
-    ) -> CaseResult | None:
+    def _measure_case(self, case: Case, peers: Sequence[str], group: Group) -> CaseResult | None:
         try:
-            result = self._bench.measure(case, peers, cached=cached, long_rotation=long_rotation)
+            result = self._bench.measure(case, peers, group)
         except CannotMeasureError as error:
             self._run.notes.append(f"Skipped {case.name}: {error}.")
             return None

@@ -8,7 +8,11 @@ from warpfuse.bench.results import SMALLEST_KERNEL, CaseResult, GroupResult, Run
 
 ABSENT = "-"
 TIMES = "\N{MULTIPLICATION SIGN}"
-WORD_COLUMNS = frozenset({"Case", "Which", "Ceiling", "Measured on"})  # the others hold numbers
+WORD_COLUMNS = frozenset(
+    {"Case", "Which", "Ceiling", "Measured on", "Route", "Cases"}
+)  # the others hold numbers
+SWEEP_BAR = 0.9  # a ratio under this is a loss beyond a brief timing's noise
+SLOWEST_SHOWN = 5
 
 
 class Table(NamedTuple):
@@ -24,7 +28,9 @@ def title(run: Run) -> str:
 
 
 def tables(run: Run) -> list[Table]:
-    found = [_ceiling_table(run), *map(_group_table, run.groups)]
+    found = [_ceiling_table(run)]
+    for group in run.groups:
+        found += _sweep_tables(group) if group.sweep else [_group_table(group)]
     if run.host_time is not None:
         found.append(_host_table(run.host_time))
     return [table for table in found if table.rows]
@@ -109,14 +115,57 @@ def _who(timing: Timing | None) -> str:
 
 
 def _group_table(group: GroupResult) -> Table:
+    return Table(group.name.capitalize(), _case_rows(group), group_summary(group))
+
+
+def _case_rows(group: GroupResult) -> list[dict[str, str]]:
     rows = [case_row(case) for case in group.cases]
     if any(case.baseline is not None for case in group.cases):
         for row, case in zip(rows, group.cases, strict=True):
             row["Of baseline's time"] = _percent(group.percent_of_baseline_time(case))
+    if any(case.route is not None for case in group.cases):
+        for row, case in zip(rows, group.cases, strict=True):
+            row["Route"] = case.route or ABSENT
     if any(case.scratch_bytes is not None for case in group.cases):
         for row, case in zip(rows, group.cases, strict=True):
             row["Scratch B"] = ABSENT if case.scratch_bytes is None else f"{case.scratch_bytes:,}"
-    return Table(group.name.capitalize(), rows, group_summary(group))
+    return rows
+
+
+def _sweep_tables(group: GroupResult) -> list[Table]:
+    """The spread of the ratios, and the cases with the lowest."""
+    compared = [(case.ratio, case) for case in group.cases if case.ratio is not None]
+    if not compared:  # warpfuse ran alone, so there is only its time to show
+        return [_group_table(group)]
+    compared.sort(key=lambda pair: pair[0])
+    spread = [_spread_row("all", [ratio for ratio, _ in compared])]
+    for route in sorted({case.route for _, case in compared if case.route is not None}):
+        ratios = [ratio for ratio, case in compared if case.route == route]
+        spread.append(_spread_row(f"route {route}", ratios))
+    lowest = GroupResult(group.name, [case for _, case in compared[:SLOWEST_SHOWN]])
+    rows = [
+        {heading: cell for heading, cell in row.items() if heading not in ("Floor µs", "Of floor")}
+        for row in _case_rows(lowest)
+    ]
+    name, missing = group.name.capitalize(), len(group.cases) - len(compared)
+    remark = f"{missing} of the cases had no result from one side." if missing else ""
+    return [Table(f"{name}: ratios", spread, remark), Table(f"{name}: the lowest", rows)]
+
+
+def _spread_row(label: str, ratios: list[float]) -> dict[str, str]:
+    quartiles = statistics.quantiles(ratios, method="inclusive") if len(ratios) > 1 else ratios * 3
+    figures = {
+        "Minimum": min(ratios),
+        **dict(zip(("Lower quartile", "Median", "Upper quartile"), quartiles, strict=True)),
+        "Maximum": max(ratios),
+        "Geometric mean": statistics.geometric_mean(ratios),
+    }
+    return {
+        "Cases": label,
+        "Count": str(len(ratios)),
+        **{heading: ratio_text(figure) for heading, figure in figures.items()},
+        f"Under {SWEEP_BAR}{TIMES}": str(sum(ratio < SWEEP_BAR for ratio in ratios)),
+    }
 
 
 def _ceiling_table(run: Run) -> Table:
@@ -125,6 +174,8 @@ def _ceiling_table(run: Run) -> Table:
         value = f"{ceiling.bytes_per_microsecond / 1e3:,.1f} GB/s"
         if ceiling.name == SMALLEST_KERNEL:
             value = f"{ceiling.best.microseconds:.2f} µs"
+        if ceiling.operations:
+            value = f"{ceiling.operations_per_microsecond / 1e3:,.0f} GFLOP/s"
         cells = {"Value": value, "Measured on": ceiling.case, "Which": _who(ceiling.best)}
         rows.append({"Ceiling": ceiling.name, **cells})
     return Table("Ceilings", rows)

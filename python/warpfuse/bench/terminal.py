@@ -71,6 +71,7 @@ class Terminal:
                 overflow="fold",
             )
         for row in rows:
-            library_only = {"Which": row["Which"].partition(":")[0]} if narrow else {}
+            shorten = narrow and "Which" in row
+            library_only = {"Which": row["Which"].partition(":")[0]} if shorten else {}
             drawn.add_row(*(row | library_only).values())
         return drawn
