@@ -15,7 +15,7 @@ from warpfuse.bench.families.matmul.product import (
 
 DTYPE_WEIGHTS = {"bf16": 30, "f16": 20, "f32": 26, "f64": 10, "c64": 8, "c128": 6}
 LAYOUT_WEIGHTS = {"row-major": 40, "transposed": 25, "permuted": 15, "sliced": 12, "offset": 8}
-BROADCAST_WEIGHTS = {"": 50, "a": 15, "b": 25, "ab": 10}  # the operands that are shared
+BROADCAST_WEIGHTS = {"": 45, "a": 15, "b": 25, "ab": 15}  # the operands that are shared
 BATCH_RANK_WEIGHTS = (35, 30, 22, 13)
 VECTOR_SHARE = 0.08  # of operands
 LARGEST_SIZE = 4096
@@ -55,19 +55,19 @@ def _shapes(random: Random, batch_rank: int) -> tuple[Shape, Shape]:
     m, k, n = (_size(random, LARGEST_SIZE) for _ in range(3))
     batch = tuple(_size(random, LARGEST_BATCH_SIZES[batch_rank]) for _ in range(batch_rank))
     shared = _choose(random, BROADCAST_WEIGHTS)
-
-    def shape(name: str, *matrix: int) -> Shape:
-        if random.random() < VECTOR_SHARE:
-            return (k,)
-        return (*(_shared_batch(random, batch) if name in shared else batch), *matrix)
-
-    return shape("a", m, k), shape("b", k, n)
+    batches = dict.fromkeys("ab", batch)
+    if len(shared) == 1 and batch:
+        batches[shared] = _shared_batch(random, batch)
+    elif len(shared) == 2 and batch_rank > 1:  # every matrix of one meets every one of the other
+        for name, axis in zip(shared, random.sample(range(batch_rank), 2), strict=True):
+            batches[name] = (*batch[:axis], 1, *batch[axis + 1 :])
+    a, b = (*batches["a"], m, k), (*batches["b"], k, n)
+    a, b = ((k,) if random.random() < VECTOR_SHARE else shape for shape in (a, b))
+    return a, b
 
 
 def _shared_batch(random: Random, batch: Shape) -> Shape:
     """Without its leading axes, or with a size of 1 in some."""
-    if not batch:
-        return batch
     chosen = random.randrange(len(batch))
     if random.random() < 0.5:
         return batch[chosen + 1 :]
