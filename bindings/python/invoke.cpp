@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "matmul/operators.hpp"
 #include "python/huge_pages.hpp"
 #include "python/options.hpp"
 
@@ -51,8 +52,7 @@ Call call_with_options(const Operator& op, std::size_t inputs, const nb::tuple& 
   }
   Call call;
   for (std::size_t i = 0; i < op.options.size(); ++i) {
-    call.options.push_back(
-        parse_option(options[i], op.options[i].type, {checks, op.options[i].name}));
+    call.options.push_back(parse_option(options[i], op, op.options[i], checks));
   }
   return call;
 }
@@ -69,6 +69,8 @@ nb::object invoke(const Operator& op, const Framework& framework, const nb::tupl
                                  : framework.view(inputs[i], {checks, op.inputs[i].name}));
     if (!absent && !call.inputs.back()) return nb::not_implemented();
   }
+  call.out_given = !out.is_none();
+  call.needs_scratch_bound = false;
 
   ArrayMaker maker(framework, inputs[0], checks);
   std::array<nb::object, kMaxResults> results;
@@ -113,9 +115,11 @@ void check_option_types(const Operator& op, const nb::tuple& options) {
   call_with_options(op, op.inputs.size(), options, Checks(op.public_name));
 }
 
-nb::tuple describe(const Operator& op, const nb::tuple& inputs, const nb::tuple& options) {
+nb::tuple describe(const Operator& op, const nb::tuple& inputs, const nb::tuple& options,
+                   bool out_given) {
   const Checks checks(op.public_name);
   Call call = call_with_options(op, inputs.size(), options, checks);
+  call.out_given = out_given;
   for (std::size_t i = 0; i < op.inputs.size(); ++i) {
     const Argument argument{checks, op.inputs[i].name};
     call.inputs.push_back(std::nullopt);
@@ -129,6 +133,15 @@ nb::tuple describe(const Operator& op, const nb::tuple& inputs, const nb::tuple&
     results.append(nb::make_tuple(name_of(spec.dtype), to_tuple(spec.shape)));
   }
   return nb::make_tuple(results, description.scratch_bytes);
+}
+
+nb::tuple plan_matmul(const View& a, const View& b, const View* out, const nb::tuple& options) {
+  Call call = call_with_options(find_operator("matmul"), 2, options, Checks("matmul_plan"));
+  call.inputs = {a, b};
+  if (out != nullptr) call.results.push_back(*out);
+  const MatmulPlan plan = matmul_family::plan_of(call);
+  return nb::make_tuple(plan.route, plan.packs_a, plan.packs_b, plan.packs_out, plan.splits,
+                        plan.scratch_bytes);
 }
 
 }  // namespace warpfuse::python

@@ -1,5 +1,6 @@
 // warpfuse._native. python/warpfuse/_native.pyi lists what it exports.
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
@@ -45,11 +46,19 @@ nb::list option_specs(const Operator& op) {
 }
 
 void bind_operators(nb::module_& module) {
+  nb::class_<View>(module, "View")
+      .def_static("row_major", [](nb::handle dtype, nb::handle shape, int gpu, std::string_view op,
+                                  std::string_view name) {
+        const Checks checks(op);
+        return View(nullptr, to_dtype(dtype, {checks, name}), to_shape(shape, {checks, name}),
+                    gpu < 0 ? Device::cpu() : Device::cuda(gpu));
+      });
+
   nb::class_<Framework>(module, "Framework")
       .def(nb::init<nb::handle>())
-      .def("can_address", [](const Framework& framework, nb::handle array, std::string_view op,
-                             std::string_view name) {
-        return framework.view(array, {Checks(op), name}).has_value();
+      .def("view", [](const Framework& framework, nb::handle array, std::string_view op,
+                      std::string_view name) {
+        return framework.view(array, {Checks(op), name});
       });
 
   nb::class_<Operator>(module, "Operator")
@@ -59,10 +68,13 @@ void bind_operators(nb::module_& module) {
       .def_ro("result_count", &Operator::result_count)
       .def_ro("more_results", &Operator::more_results)
       .def("check_option_types", check_option_types)
-      .def("describe", describe)
+      .def("describe", describe, nb::arg("inputs"), nb::arg("options"),
+           nb::arg("out_given") = false)
       .def("invoke", invoke, nb::arg("framework"), nb::arg("inputs"), nb::arg("options"),
            nb::arg("out").none());
   module.def("find_operator", find_operator, nb::rv_policy::reference);
+  module.def("plan_matmul", plan_matmul, nb::arg("a"), nb::arg("b"), nb::arg("out").none(),
+             nb::arg("options"));
 
   nb::list dtype_names;
   for (const DTypeInfo& dtype : kDTypes) dtype_names.append(dtype.name);

@@ -2,6 +2,8 @@
 
 #include <nanobind/stl/string_view.h>
 
+#include <algorithm>
+
 namespace warpfuse::python {
 namespace {
 
@@ -33,7 +35,7 @@ double parse_real(nb::handle value, const Argument& argument, const char* expect
   return real;
 }
 
-Scalar parse_scalar(nb::handle value, const Argument& argument) {
+Scalar parse_scalar(nb::handle value, const Operator& op, const Argument& argument) {
   if (PyComplex_Check(value.ptr())) {
     return std::complex<double>(PyComplex_RealAsDouble(value.ptr()),
                                 PyComplex_ImagAsDouble(value.ptr()));
@@ -43,7 +45,9 @@ Scalar parse_scalar(nb::handle value, const Argument& argument) {
     const std::int64_t integer = PyLong_AsLongLongAndOverflow(value.ptr(), &overflow);
     if (overflow == 0) return integer;
   }
-  return parse_real(value, argument, "a number or an array");
+  const bool also_an_input =
+      std::ranges::find(op.inputs, argument.name, &InputSpec::name) != op.inputs.end();
+  return parse_real(value, argument, also_an_input ? "a number or an array" : "a number");
 }
 
 bool is_sequence(nb::handle value) {
@@ -85,8 +89,10 @@ std::string_view parse_text(nb::handle value, const Argument& argument) {
 
 }  // namespace
 
-OptionValue parse_option(nb::handle value, OptionType type, const Argument& argument) {
-  switch (type) {
+OptionValue parse_option(nb::handle value, const Operator& op, const OptionSpec& spec,
+                         const Checks& checks) {
+  const Argument argument{checks, spec.name};
+  switch (spec.type) {
     case OptionType::flag:
       return static_cast<bool>(nb::bool_(value));
     case OptionType::integer:
@@ -97,7 +103,7 @@ OptionValue parse_option(nb::handle value, OptionType type, const Argument& argu
       return value.is_none() ? std::nullopt
                              : std::optional(parse_real(value, argument, "a real number or None"));
     case OptionType::scalar:
-      return parse_scalar(value, argument);
+      return parse_scalar(value, op, argument);
     case OptionType::axis:
       return value.is_none() ? std::nullopt
                              : std::optional(parse_integer(value, argument, "an integer or None"));

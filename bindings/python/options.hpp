@@ -6,6 +6,7 @@
 namespace warpfuse::python {
 
 /// Reads one of an operator's options from the Python value that the user gave.
-OptionValue parse_option(nb::handle value, OptionType type, const Argument& argument);
+OptionValue parse_option(nb::handle value, const Operator& op, const OptionSpec& spec,
+                         const Checks& checks);
 
 }  // namespace warpfuse::python

@@ -20,8 +20,8 @@ namespace warpfuse {
 enum class Precision : std::uint8_t { exact, tf32 };
 
 struct MatmulOptions {
-  Scalar alpha = 1;
-  Scalar beta = 0;  ///< with 0, `out` is not read
+  Scalar alpha = 1;  ///< with 0, `a` and `b` are not read
+  Scalar beta = 0;   ///< with 0, `out` is not read
   Precision precision = Precision::exact;
 };
 
@@ -46,12 +46,13 @@ struct MatmulPlan {
 void matmul(const Context& context, const View& a, const View& b, const View& out,
             const MatmulOptions& options = {});
 
-/// From the gradient of a@b, those of a and b that are wanted.
+/// From the gradient of a@b, those of a and b that are wanted. One with stride 0 along a batch axis
+/// where its operand is broadcast receives the sum over that axis, once.
 void matmul_backward(const Context& context, const View& a, const View& b, const View& grad,
                      const std::optional<View>& grad_a, const std::optional<View>& grad_b,
                      const MatmulBackwardOptions& options = {});
 
-/// out[i, j] = x[i]·y[j], with no conjugate.
+/// out[i, j] = x[i]·y[j], with no conjugate. x and y are flattened in row-major order.
 void outer(const Context& context, const View& x, const View& y, const View& out);
 
 /// On a's device. It reads addresses but no data. An absent `out` is row-major and aligned.

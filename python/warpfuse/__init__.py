@@ -3,6 +3,7 @@
 from warpfuse._native import AxisError
 from warpfuse._native import version as _version
 from warpfuse.decode import decode_attention, merge_attention
+from warpfuse.matmul import MatmulPlan, matmul, matmul_backward, matmul_plan, outer
 from warpfuse.runtime import Card, Info, cuda_available, get_num_threads, info, set_num_threads
 from warpfuse.softmax import softmax, softmax_backward
 from warpfuse.vector import (
@@ -29,6 +30,7 @@ __all__ = [
     "AxisError",
     "Card",
     "Info",
+    "MatmulPlan",
     "abs_max_loc",
     "correlate",
     "cuda_available",
@@ -38,11 +40,15 @@ __all__ = [
     "get_num_threads",
     "info",
     "inner",
+    "matmul",
+    "matmul_backward",
+    "matmul_plan",
     "max",
     "max_loc",
     "merge_attention",
     "min",
     "multiply_and_add",
+    "outer",
     "set_num_threads",
     "softmax",
     "softmax_backward",

@@ -30,6 +30,8 @@ class Views:
     astype: Callable[[Array, str], Array]
     constant: Callable[[Array, Any, str], Array]
     """Makes a 0-d array on the device of its first argument, given value and dtype."""
+    is_column_major: Callable[[Array], bool] = lambda _: False
+    """Whether the last axis but one, and not the last, has a unit stride."""
 
 
 def dtype_name(dtype: Any) -> str | None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from warpfuse import _native, adapters
 from warpfuse.arrays import Array, Arrays, Options, Shape
-from warpfuse.rules import AutocastRule, BatchingRule, FusedGradient, Gradient
+from warpfuse.rules import AutocastRule, BatchingRule, Bilinear, FusedGradient, Gradient
 
 DECLARED: dict[str, "Operator"] = {}
 
@@ -22,6 +22,7 @@ class Operator:
     updated input is a result too. Without `batching`, `vmap` raises; without `gradient`,
     differentiation does. `checks_values` marks an operator that can find fault with its data.
     One that updates and has no gradient lists in `stores` the inputs whose values it writes.
+    `reads_out` marks one whose result can depend on what `out` held.
     """
 
     def __init__(
@@ -29,12 +30,13 @@ class Operator:
         name: str,
         shapes: Callable[..., list[Shape]],
         batching: BatchingRule | None = None,
-        gradient: Gradient | FusedGradient | None = None,
+        gradient: Gradient | FusedGradient | Bilinear | None = None,
         *,
         results: tuple[str, ...] = ("out",),
         autocast: AutocastRule | None = None,
         checks_values: bool = False,
         stores: tuple[str, ...] = (),
+        reads_out: bool = False,
     ) -> None:
         self.name = name
         self.shapes = shapes
@@ -43,6 +45,7 @@ class Operator:
         self.gradient = gradient
         self.autocast = autocast
         self.checks_values = checks_values
+        self.reads_out = reads_out
         self.native = _native.find_operator(name)
         self.public_name = self.native.public_name
         self.inputs = tuple(self.native.inputs)
@@ -53,6 +56,8 @@ class Operator:
         self.more_results = self.native.more_results
         self.updated = tuple(i for i, (_, role) in enumerate(self.inputs) if role == "updated")
         self.stored = tuple(map(self.input_names.index, stores))
+        linear = gradient.inputs if isinstance(gradient, Bilinear) else ()
+        self.factors = tuple(map(self.input_names.index, linear))
         DECLARED[name] = self
 
     def run(self, inputs: Arrays, options: Options, out: Array = None) -> Any:
@@ -85,9 +90,7 @@ class Operator:
                 self.refuse_array(name, array, f"{framework} array, like the first argument")
 
     def refuse_array(self, name: str, array: Any, expected: str) -> NoReturn:
-        raise TypeError(
-            f"{self.public_name}: {name} is a {type(array).__name__}; expected a {expected}"
-        )
+        adapters.refuse_array(self.public_name, name, array, expected)
 
 
 def run(name: str, *inputs: Array, **options: Any) -> Any:

@@ -59,6 +59,38 @@ class FusedGradient:
 
 
 @dataclass(slots=True)
+class Transpose:
+    """A call of a `Bilinear` operator, whose gradient is wanted for one factor."""
+
+    factor: int
+    """0 or 1."""
+    shape: Shape
+    column_major: bool
+    """Whether the factor's last two axes are in that order, as its gradient's then should be."""
+    grad: Array
+    other: Array
+    """The other factor."""
+    shapes: tuple[Shape, ...]
+    """Of all inputs."""
+    options: Options
+    conjugates: bool
+    """Whether to follow PyTorch's convention, which conjugates the other factor, and not JAX's."""
+    views: Views
+
+
+@dataclass(frozen=True)
+class Bilinear:
+    """For an operator whose one result is linear in each of two `inputs`, its factors.
+
+    Its derivative is a sum of calls of itself, so it has forward mode too. `rule` gives a factor's
+    gradient, with that factor's shape and dtype.
+    """
+
+    rule: Callable[[Transpose], Array]
+    inputs: tuple[str, ...]
+
+
+@dataclass(slots=True)
 class Batch:
     """A call under `vmap`, whose arguments have passed the operator's checks as one example."""
 

@@ -55,6 +55,10 @@ struct Call {
   InlineVector<std::optional<View>, kMaxInputs> inputs;
   InlineVector<OptionValue, kMaxOptions> options;
   InlineVector<View, kMaxResults> results;
+  /// The result is an array of the caller's, so it has values that the operator may read.
+  bool out_given = false;
+  /// If not, `describe` may leave out a bound on scratch that is slow to find.
+  bool needs_scratch_bound = true;
 
   [[nodiscard]] const View& input(int i) const { return *inputs[i]; }
 

@@ -6,7 +6,9 @@ An adapter holds no arithmetic and no checks of shapes or dtypes: those belong t
 import importlib
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from warpfuse import _native
 
 if TYPE_CHECKING:
     from warpfuse.declaration import Operator
@@ -24,12 +26,30 @@ _ARRAY_CLASSES = (
 )
 
 
-def find(op: "Operator", array: Any) -> Call:
-    """The `call` function of the array's adapter. Only frameworks already imported are asked."""
+def refuse_array(operator: str, name: str, array: Any, expected: str) -> NoReturn:
+    raise TypeError(f"{operator}: {name} is a {type(array).__name__}; expected a {expected}")
+
+
+def _adapter_of(operator: str, name: str, array: Any) -> Any:
+    """Only frameworks already imported are asked."""
     for framework, class_name in _ARRAY_CLASSES:
         module = sys.modules.get(framework)
         if module is not None and isinstance(array, getattr(module, class_name)):
-            call: Call = importlib.import_module(f"{__name__}.{framework}").call
-            BY_TYPE[type(array)] = call
-            return call
-    op.refuse_array(op.input_names[0], array, "NumPy, PyTorch, CuPy or JAX array")
+            return importlib.import_module(f"{__name__}.{framework}")
+    refuse_array(operator, name, array, "NumPy, PyTorch, CuPy or JAX array")
+
+
+def find(op: "Operator", array: Any) -> Call:
+    """The `call` function of the array's adapter."""
+    call: Call = _adapter_of(op.public_name, op.input_names[0], array).call
+    BY_TYPE[type(array)] = call
+    return call
+
+
+def native_views(operator: str, arrays: dict[str, Any]) -> dict[str, _native.View]:
+    """Each array, by its argument's name, as a kernel would get it. Not for reading data."""
+    adapter = _adapter_of(operator, *next(iter(arrays.items())))
+    for name, array in arrays.items():
+        if _adapter_of(operator, name, array) is not adapter:
+            refuse_array(operator, name, array, "type of array like the first argument's")
+    return {name: adapter.native_view(operator, name, array) for name, array in arrays.items()}

@@ -23,7 +23,7 @@ def _copy(target: Array, source: Array) -> None:
         as_bytes(target)[...] = as_bytes(source)
 
 
-call = EagerAdapter(
+_ADAPTER = EagerAdapter(
     name="CuPy",
     array_types=cupy.ndarray,
     dtype_named=numpy_dtype_named,
@@ -31,4 +31,6 @@ call = EagerAdapter(
     copy=_copy,
     stream=lambda device: cupy.cuda.get_current_stream(device).ptr,
     layout=lambda array: (array.data.ptr, array.data.device_id, array.shape, array.strides),
-).call
+)
+call = _ADAPTER.call
+native_view = _ADAPTER.native_view

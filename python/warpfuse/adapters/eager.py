@@ -50,6 +50,13 @@ class EagerAdapter:
             result = self._call_on_stand_ins(op, inputs, options, out)
         return result if op.result_count else inputs[op.updated[0]]
 
+    def native_view(self, operator: str, name: str, array: Array) -> _native.View:
+        array = self.unwrap(f"{operator}: {name}", array)
+        view = self.native.view(array, operator, name)
+        view = view or self.native.view(self._aligned_copy(array), operator, name)
+        assert view is not None
+        return view
+
     def _call_on_stand_ins(
         self, op: Operator, inputs: tuple[Array, ...], options: tuple[Any, ...], out: Array
     ) -> Any:
@@ -62,7 +69,7 @@ class EagerAdapter:
         ]
         usable = [
             x
-            if x is None or self.native.can_address(x, op.public_name, name)
+            if x is None or self.native.view(x, op.public_name, name) is not None
             else self._aligned_copy(x)
             for name, x in zip(names, plain, strict=True)
         ]
@@ -75,12 +82,19 @@ class EagerAdapter:
         return result if out is None else out
 
     def _aligned_copy(self, array: Array) -> Array:
+        if not isinstance(array, np.ndarray):
+            return self._row_major_copy(array)
+        # An axis of stride 0 stays one: to a result, that means more than saved memory.
+        distinct = array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
+        copy = np.broadcast_to(self._row_major_copy(distinct), array.shape)
+        copy.flags.writeable = array.flags.writeable
+        return copy
+
+    def _row_major_copy(self, array: Array) -> Array:
         dtype = array.dtype.newbyteorder("=") if isinstance(array.dtype, np.dtype) else array.dtype
         strides = tuple(math.prod(array.shape[axis + 1 :]) for axis in range(array.ndim))
         copy = self.empty(array, tuple(array.shape), strides, dtype)
         self.copy(copy, array)
-        if isinstance(array, np.ndarray):
-            copy.flags.writeable = array.flags.writeable
         return copy
 
 

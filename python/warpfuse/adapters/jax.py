@@ -29,6 +29,15 @@ def call(op: Operator, inputs: Arrays, options: Options, out: Array) -> Any:
     return outputs if op.more_results or len(outputs) > 1 else outputs[0]
 
 
+def native_view(operator: str, name: str, array: Array) -> _native.View:
+    """XLA hands over row-major arrays. A tracer is taken to be on the default device."""
+    device = (
+        jax.devices()[0] if isinstance(array, jax.core.Tracer) else min(array.devices(), key=str)
+    )
+    gpu = device.local_hardware_id if device.platform == "gpu" else -1
+    return _native.View.row_major(array.dtype.name, array.shape, gpu, operator, name)
+
+
 def _is_checked_now(result: Array) -> bool:
     """Whether we are outside `jit` and the back end checks the data, so waiting can raise."""
     if isinstance(result, jax.core.Tracer):

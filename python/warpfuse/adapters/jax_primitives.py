@@ -2,7 +2,8 @@
 
 The derivative is a linear map that can only be transposed, which runs the gradient rule. Unlike a
 `custom_vjp`, this lets `grad(vmap(f))` batch first, so that a shared operand's gradient is summed
-inside a kernel instead of being stored for each example.
+inside a kernel instead of being stored for each example. A bilinear operator needs only the
+call, which is its own derivative and can be transposed for either factor.
 """
 
 import importlib
@@ -20,7 +21,7 @@ from warpfuse.adapters import jax_ffi, transforms
 from warpfuse.adapters.jax_ffi import CustomCall
 from warpfuse.arrays import Array, Arrays, Options, Views, dtype_of, is_complex, is_differentiable
 from warpfuse.declaration import Operator
-from warpfuse.rules import Pullback
+from warpfuse.rules import Bilinear, Pullback, Transpose
 
 _VIEWS = Views(
     broadcast_to=jnp.broadcast_to,
@@ -115,6 +116,8 @@ def _linearise(operands: Arrays, tangents: Arrays, *, call: CustomCall) -> Any:
     operands = _as_arrays(operands)
     results = _call.bind(*operands, call=call)
     moving = call.spread([None if isinstance(t, ad.Zero) else t for t in tangents])
+    if call.op.factors:
+        return results, [_bilinear_tangent(call, operands, moving, results[0])]
     needed = tuple(t is not None for t in moving)
     wanted = tuple(map(call.op.input_names.index, transforms.wanted_inputs(call.op, needed)))
     types = [jax.typeof(result).to_tangent_aval() for result in results]
@@ -131,6 +134,34 @@ def _linearise(operands: Arrays, tangents: Arrays, *, call: CustomCall) -> Any:
         for i, derivative in zip(live, derivatives, strict=True):
             found[i] = derivative
     return results, found
+
+
+def _bilinear_tangent(call: CustomCall, operands: Arrays, tangents: Arrays, result: Array) -> Any:
+    tangent = transforms.bilinear_tangent(
+        call.op,
+        lambda inputs: bind(call.op, _as_arrays(inputs), call.options)[0],
+        operands,
+        tangents,
+    )
+    return ad.Zero(jax.typeof(result).to_tangent_aval()) if tangent is None else tangent
+
+
+def _transpose_bilinear(cotangents: Arrays, *operands: Any, call: CustomCall) -> list[Array]:
+    op, unknown = call.op, list(map(ad.is_undefined_primal, operands))
+    factors = [factor for factor, i in enumerate(op.factors) if unknown[i]]
+    if not isinstance(op.gradient, Bilinear) or len(factors) != 1:
+        raise NotImplementedError(f"{op.public_name}: this call cannot be transposed")
+    found: list[Array] = [None] * len(operands)
+    if isinstance(cotangents[0], ad.Zero):
+        return found
+    (factor,) = factors
+    own = op.factors[factor]
+    grad, other = _as_arrays((cotangents[0], operands[op.factors[1 - factor]]))
+    shapes = tuple(x.aval.shape if unknown[i] else jnp.shape(x) for i, x in enumerate(operands))
+    found[own] = op.gradient.rule(
+        Transpose(factor, shapes[own], False, grad, other, shapes, call.options, False, _VIEWS)
+    )
+    return found
 
 
 def _conjugate(array: Array) -> Array:
@@ -165,6 +196,7 @@ _call.def_abstract_eval(_result_types)
 mlir.register_lowering(_call, mlir.lower_fun(lambda *operands, call: call.emit(*operands)))
 batching.primitive_batchers[_call] = _batch
 ad.primitive_jvps[_call] = _linearise
+ad.primitive_transposes[_call] = _transpose_bilinear
 
 _derivative.def_impl(_refuse_forward_mode)
 _derivative.def_abstract_eval(lambda *_, record, types, live: [types[i] for i in live])

@@ -18,7 +18,7 @@ def _unwrap(argument: str, array: Array) -> Array:
     return np.asarray(array) if isinstance(array, np.ndarray) else array
 
 
-call = EagerAdapter(
+_ADAPTER = EagerAdapter(
     name="NumPy",
     array_types=(np.ndarray, np.generic),
     dtype_named=numpy_dtype_named,
@@ -26,4 +26,6 @@ call = EagerAdapter(
     copy=np.copyto,
     plain_type=np.ndarray,
     unwrap=_unwrap,
-).call
+)
+call = _ADAPTER.call
+native_view = _ADAPTER.native_view

@@ -19,6 +19,8 @@ from warpfuse.declaration import Operator
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
+native_view = torch_eager.ADAPTER.native_view
+
 
 def call(op: Operator, inputs: Arrays, options: Options, out: Array) -> Any:
     # Any tracer or transform would lose a kernel that went round the dispatcher.
@@ -37,7 +39,7 @@ def call(op: Operator, inputs: Arrays, options: Options, out: Array) -> Any:
                 return _through_dispatcher(op, inputs, options, out)
             requires_grad = requires_grad or tensor.requires_grad
     if op.autocast and _is_any_autocast_enabled() and out is None:
-        inputs, options = _autocast(op, inputs, options)
+        inputs, options = torch_kernels.cast_if_enabled(op, inputs, options)
 
     try:
         if not (requires_grad and torch.is_grad_enabled()):
@@ -63,10 +65,3 @@ def _through_dispatcher(op: Operator, inputs: Arrays, options: Options, out: Arr
 def _is_wrapper(tensor: Array) -> bool:
     """Left over from `torch.func`, or made by `is_grads_batched`: it has no memory of its own."""
     return bool(is_functorch_wrapped_tensor(tensor) or is_legacy_batchedtensor(tensor))
-
-
-def _autocast(op: Operator, inputs: Arrays, options: Options) -> tuple[Arrays, Options]:
-    device = "cuda" if inputs[0].is_cuda else "cpu"
-    if not torch.is_autocast_enabled(device):
-        return inputs, options
-    return torch_kernels.cast(op, inputs, options, device)

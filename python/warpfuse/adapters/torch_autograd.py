@@ -14,8 +14,15 @@ from warpfuse.adapters import transforms
 from warpfuse.arrays import Array, Arrays, Options, Views, dtype_of
 from warpfuse.declaration import Operator
 from warpfuse.rules import Pullback
+from warpfuse.shapes import is_one
 
 Compute = Callable[[Operator, Arrays, Options], Any]
+
+
+def _is_column_major(tensor: Array) -> bool:
+    strides = tensor.stride()
+    return len(strides) > 1 and is_one(strides[-2]) and not is_one(strides[-1])
+
 
 VIEWS = Views(
     broadcast_to=lambda x, shape: x.expand(shape),
@@ -24,6 +31,7 @@ VIEWS = Views(
     constant=lambda like, value, dtype: torch.full(
         (), value, dtype=getattr(torch, dtype), device=like.device
     ),
+    is_column_major=_is_column_major,
 )
 
 
@@ -31,15 +39,19 @@ def needs_gradient(tensors: Arrays) -> bool:
     return bool(torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors))
 
 
+def has_tangents(tensors: Arrays) -> bool:
+    return forward_ad._current_level >= 0 and any(
+        tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None
+        for tensor in tensors
+    )
+
+
 def refuse_tangents(op: Operator, inputs: Arrays) -> None:
     """The dispatcher would drop them without a word."""
-    if forward_ad._current_level < 0:
-        return
-    for tensor in inputs:
-        if tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None:
-            raise NotImplementedError(
-                f"{op.public_name}: this operator has no forward-mode derivative; use reverse mode"
-            )
+    if has_tangents(inputs):
+        raise NotImplementedError(
+            f"{op.public_name}: this operator has no forward-mode derivative; use reverse mode"
+        )
 
 
 def recorded(op: Operator, compute: Compute, inputs: Arrays, options: Options) -> Any:
@@ -57,6 +69,9 @@ def _forward(ctx: Any, call: tuple[Operator, Compute, Options], *inputs: Array) 
         results = result if isinstance(result, tuple) else (result,)
         ctx.pullback, saved = transforms.record(op, inputs, options, results, needed, VIEWS)
         ctx.save_for_backward(*saved)
+    if forward_ad._current_level >= 0 and op.factors:
+        ctx.call = op, options, result.shape
+        ctx.save_for_forward(*inputs)
     ctx.set_materialize_grads(False)
     return result
 
@@ -66,6 +81,16 @@ def _backward(ctx: Any, *grads: Array) -> Arrays:
         return (None,) * len(ctx.needs_input_grad)
     # torch.func.vjp runs this after its own level has ended.
     return (None, *ctx.pullback(grads, *map(unwrap_if_dead, ctx.saved_tensors)))
+
+
+def _tangent(ctx: Any, _call: None, *tangents: Array) -> Array:
+    """Of a bilinear operator's result."""
+    op, options, shape = ctx.call
+    # PyTorch has turned forward mode off, but torch.func's outer levels have tangents of their own.
+    with forward_ad._set_fwd_grad_enabled(True):
+        primals = tuple(forward_ad.unpack_dual(x).primal for x in ctx.saved_tensors)
+        tangent = transforms.bilinear_tangent(op, lambda x: op.run(x, options), primals, tangents)
+    return primals[0].new_zeros(shape) if tangent is None else tangent
 
 
 def _refusal(op: Operator, inputs: Arrays, needed: tuple[bool, ...]) -> Pullback:
@@ -112,21 +137,23 @@ def _mark_updated(ctx: Any, target: Array, op: Operator, *stored: Array) -> Arra
     return target
 
 
-def _node(name: str, forward: Callable[..., Any], backward: Callable[..., Any]) -> Any:
+def _node(name: str, **methods: Callable[..., Any]) -> Any:
     function = type(
         f"Warpfuse{name}",
         (torch.autograd.Function,),
-        {"forward": staticmethod(forward), "backward": staticmethod(backward)},
+        {key: staticmethod(method) for key, method in methods.items()},
     )
     # Function.apply would hand torch.func's transforms the class. They get the operator instead,
     # one level at a time, as they do PyTorch's own.
     return vars(torch._C._FunctionBase)["apply"].__get__(None, function)
 
 
-_record_update = _node("Update", _mark_updated, lambda ctx, grad: tuple(ctx.pullback((grad,))))
+_record_update = _node(
+    "Update", forward=_mark_updated, backward=lambda ctx, grad: tuple(ctx.pullback((grad,)))
+)
 
 
 @cache
 def _apply_for(name: str) -> Any:
     """A class for each operator, so that a `grad_fn` says which it belongs to."""
-    return _node(name.title().replace("_", ""), _forward, _backward)
+    return _node(name.title().replace("_", ""), forward=_forward, backward=_backward, jvp=_tangent)

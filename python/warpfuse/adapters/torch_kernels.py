@@ -61,7 +61,7 @@ def run(op: Operator, *arguments: Any) -> Any:
 def describe(op: Operator, *arguments: Any) -> Any:
     inputs, options, out = _split(op, arguments)
     shapes = _shapes_of(inputs)
-    dtypes = torch_symbols.result_dtypes(op, inputs, shapes, options)
+    dtypes = torch_symbols.result_dtypes(op, inputs, shapes, options, out is not None)
     if out is not None:
         if len(dtypes) != 1:
             raise TypeError(
@@ -83,15 +83,17 @@ def on_copies(op: Operator, kernel: Callable[..., Any], *arguments: Any) -> Any:
         x.clone(memory_format=torch.contiguous_format) if i in op.updated else x
         for i, x in enumerate(inputs)
     ]
-    fresh = None if out is None else torch.empty_like(out, memory_format=torch.contiguous_format)
+    like = torch.clone if op.reads_out else torch.empty_like
+    fresh = None if out is None else like(out, memory_format=torch.contiguous_format)
     returned = kernel(*copies, *options, *_listed(fresh))
     return _as_returned(op, _listed(returned), tuple(op.written(copies, fresh)))
 
 
 def differentiate(op: Operator, overload: Overload, keys: DispatchKeySet, *arguments: Any) -> Any:
     inputs, options, _ = _split(op, arguments)
-    torch_autograd.refuse_tangents(op, inputs)
-    if not torch_autograd.needs_gradient(inputs):
+    if not op.factors:
+        torch_autograd.refuse_tangents(op, inputs)
+    if not (torch_autograd.needs_gradient(inputs) or torch_autograd.has_tangents(inputs)):
         return _below_autograd(overload, keys, arguments)
 
     def compute(_op: Operator, inputs: Arrays, options: Options) -> Any:
@@ -145,6 +147,8 @@ def batch(op: Operator, overload: Overload, _info: Any, axes: Any, *arguments: A
     inputs, options, out = _split(op, arguments)
     if out is not None:
         raise RuntimeError(f"{op.public_name}: out= does not work under vmap; use the result")
+    # Autocast's own kernel comes later, after the checks, and only if the rule runs this operator.
+    inputs, options = cast_if_enabled(op, inputs, options)
     axes = axes[: len(inputs)]
     examples: list[Shape | None] = [
         None if tensor is None else [n for i, n in enumerate(tensor.shape) if i != axis]
@@ -169,6 +173,13 @@ def batch(op: Operator, overload: Overload, _info: Any, axes: Any, *arguments: A
 def cast(op: Operator, inputs: Arrays, options: Options, device: str) -> tuple[Arrays, Options]:
     dtype = str(torch.get_autocast_dtype(device)).removeprefix("torch.")
     return transforms.autocast(op, inputs, options, device, dtype, VIEWS)
+
+
+def cast_if_enabled(op: Operator, inputs: Arrays, options: Options) -> tuple[Arrays, Options]:
+    device = "cuda" if inputs[0].is_cuda else "cpu"
+    if not torch.is_autocast_enabled(device):
+        return inputs, options
+    return cast(op, inputs, options, device)
 
 
 def autocast(op: Operator, overload: Overload, device: str, *arguments: Any) -> Any:

@@ -15,7 +15,11 @@ _MAX_GUESSES = 256
 
 
 def result_dtypes(
-    op: Operator, inputs: Arrays, shapes: list[Shape | None], options: Options
+    op: Operator,
+    inputs: Arrays,
+    shapes: list[Shape | None],
+    options: Options,
+    out_given: bool = False,
 ) -> list[str]:
     """Also checks the call, as if the inputs had these shapes."""
     errors = []
@@ -25,7 +29,8 @@ def result_dtypes(
             for tensor, shape in zip(inputs, example_shapes, strict=True)
         )
         try:
-            return [dtype for dtype, _ in op.native.describe(typed, example_options)[0]]
+            results, _ = op.native.describe(typed, example_options, out_given)
+            return [dtype for dtype, _ in results]
         except (ValueError, IndexError) as error:
             errors.append(error)
     raise errors[0]

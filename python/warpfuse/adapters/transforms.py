@@ -8,7 +8,16 @@ from typing import Any, NoReturn, TypeAlias
 
 from warpfuse.arrays import Array, Arrays, Options, Shape, Views, dtype_of, is_complex
 from warpfuse.declaration import Operator
-from warpfuse.rules import Autocast, Backward, Batch, FusedGradient, Gradient, Pullback
+from warpfuse.rules import (
+    Autocast,
+    Backward,
+    Batch,
+    Bilinear,
+    FusedGradient,
+    Gradient,
+    Pullback,
+    Transpose,
+)
 from warpfuse.shapes import broadcast_axes
 
 Names: TypeAlias = tuple[str, ...]
@@ -81,7 +90,7 @@ def _wanted_and_read(op: Operator, needed: tuple[bool, ...]) -> tuple[Names, Nam
     if op.gradient is None:
         return wanted, ()
     wanted = tuple(name for name in wanted if name in op.gradient.inputs)
-    if isinstance(op.gradient, FusedGradient):
+    if not isinstance(op.gradient, Gradient):
         return wanted, ()
     return wanted, tuple(read for name in wanted for read in op.gradient.saves[name])
 
@@ -102,6 +111,8 @@ def record(
     wanted, read = _wanted_and_read(op, needed)
     if wanted and isinstance(op.gradient, FusedGradient):
         return op.gradient.prepare(inputs, options, results, needed)
+    if wanted and isinstance(op.gradient, Bilinear):
+        return _record_bilinear(op, op.gradient, inputs, options, needed, views)
     shapes, dtypes, saved = {}, {}, {}
     for i, name in enumerate(op.input_names):
         if (x := inputs[i]) is not None:
@@ -113,6 +124,46 @@ def record(
             saved[name] = results[i]
     noted = _Record(op, options, wanted, tuple(saved), shapes, dtypes, views)
     return noted.pullback, tuple(saved.values())
+
+
+def _record_bilinear(
+    op: Operator,
+    gradient: Bilinear,
+    inputs: Arrays,
+    options: Options,
+    needed: tuple[bool, ...],
+    views: Views,
+) -> tuple[Pullback, Arrays]:
+    shapes = tuple([x.shape for x in inputs])
+    wanted = [
+        (factor, i, views.is_column_major(inputs[i]))
+        for factor, i in enumerate(op.factors)
+        if needed[i]
+    ]
+
+    def pullback(grads: Arrays, *others: Array) -> list[Array]:
+        found = [None] * len(shapes)
+        for (factor, i, column_major), other in zip(wanted, others, strict=True):
+            found[i] = gradient.rule(
+                Transpose(
+                    factor, shapes[i], column_major, grads[0], other, shapes, options, True, views
+                )
+            )
+        return found
+
+    return pullback, tuple([inputs[op.factors[1 - factor]] for factor, _, _ in wanted])
+
+
+def bilinear_tangent(
+    op: Operator, run: Callable[[Arrays], Array], inputs: Arrays, tangents: Arrays
+) -> Array:
+    """The result's tangent, by the product rule. None stands for zero, among `tangents` too."""
+    terms = [
+        run((*inputs[:i], tangents[i], *inputs[i + 1 :]))
+        for i in op.factors
+        if tangents[i] is not None
+    ]
+    return sum(terms[1:], terms[0]) if terms else None
 
 
 def run_batched(

@@ -1,6 +1,7 @@
 """Small calls of every operator, each written once for the library and for its oracle."""
 
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 import warpfuse as wf
+from matmul import oracle as matmul_oracle
 from softmax import oracle as softmax_oracle
 from support.dtypes import C128, COMPLEXES, F8, F32, F64, I32, INEXACT, limits, real_dtype, widen
 from vector import oracle as vector_oracle
@@ -21,7 +23,7 @@ def _softmax(x, bias=(), **options):
         return softmax_oracle.softmax(x, biases=as_tuple(bias), **options)
 
 
-ORACLE = SimpleNamespace(**vars(vector_oracle), softmax=_softmax)
+ORACLE = SimpleNamespace(**vars(vector_oracle) | vars(matmul_oracle), softmax=_softmax)
 
 
 def numbers(*shape, real=False):
@@ -105,11 +107,37 @@ def _example(name, call, *draws):
 
 def _plain(name, *draws, **options):
     """The operator is the first word of the name."""
-    operator = name.split("-")[0]
-    return Example(name, lambda lib, *arrays: getattr(lib, operator)(*arrays, **options), draws)
+    function = name.split("-")[0]
+    return Example(name, lambda lib, *arrays: getattr(lib, function)(*arrays, **options), draws)
 
 
 _MATRIX, _ROW, _COLUMN, _CUBE = numbers(3, 5), numbers(5), numbers(3, 1), numbers(2, 3, 4)
+
+# These have forward mode.
+BILINEAR = (
+    _plain("matmul", numbers(2, 3, 4), numbers(4, 2), alpha=0.5),
+    _plain("outer", numbers(3), _ROW),
+    _example(
+        "matmul_backward",
+        lambda lib, *arrays: operator.add(*lib.matmul_backward(*arrays)),
+        *(numbers(2, 3, 3), numbers(3, 3), numbers(2, 3, 3)),
+    ),
+)
+
+UNUSUAL_BILINEAR = (
+    _plain("matmul-complex-alpha", numbers(2, 1, 3, 2), numbers(3, 2, 1), alpha=0.5 - 2j),
+    _plain("matmul-vector-a", numbers(3), _CUBE),
+    _plain("matmul-vector-b", _CUBE, numbers(4)),
+    _plain("matmul-vectors", _ROW, _ROW),
+    _plain("matmul-no-depth", numbers(2, 0), numbers(0, 3)),
+    _example("matmul-transposed", lambda lib, x, w: lib.matmul(x.T, w.T), _MATRIX, numbers(2, 3)),
+    _example("outer-flattens", lambda lib, x, y: lib.outer(x.T, y), _MATRIX, numbers()),
+    _example(
+        "matmul_backward-vector",
+        lambda lib, *arrays: operator.add(*lib.matmul_backward(*arrays)),
+        *(numbers(3), numbers(2, 3, 3), numbers(2, 3)),
+    ),
+)
 
 # One for each operator.
 TYPICAL = (
@@ -136,6 +164,7 @@ TYPICAL = (
         lambda lib, x, kept, bias: lib.softmax(x, mask=kept, bias=bias, scale=0.3),
         *(numbers(3, 2, 5), mask(3, 1, 5), numbers(2, 5)),
     ),
+    *BILINEAR,
 )
 
 UNUSUAL = (
@@ -173,6 +202,7 @@ UNUSUAL = (
         lambda lib, x, kept, *pair: lib.softmax(x, mask=kept, bias=pair, empty_rows="uniform"),
         *(_CUBE, mask(2, 1, 4), numbers(2, 1, 4), numbers(3, 4)),
     ),
+    *UNUSUAL_BILINEAR,
 )
 
 
@@ -195,6 +225,21 @@ def decode_draws(batch=3, slots=7, cache_dtype=F32):
     cache, token = normal(batch, 2, slots, 16, dtype=cache_dtype), normal(batch, 2, 16)
     return normal(batch, 4, 16), cache, cache, _fixed(range(1, batch + 1)), token, token
 
+
+def _accumulating(*names):
+    """matmul_backward, adding to the named gradients. The last operands are their old values."""
+
+    def call(lib, a, b, grad, *old):
+        given = {name: x * 1 for name, x in zip(names, old, strict=True)}
+        return lib.matmul_backward(a, b, grad, **given, accumulate=True)
+
+    draws = {"grad_a": normal(2, 3, 4), "grad_b": normal(4, 5)}
+    operands = (*draws.values(), normal(2, 3, 5), *(draws[name] for name in names))
+    return Example(f"matmul_backward-into-{'-'.join(names)}", call, operands)
+
+
+# Like `out=`, these calls have neither a gradient nor a batching rule.
+ACCUMULATING = (_accumulating("grad_a"), _accumulating("grad_b"), _accumulating("grad_a", "grad_b"))
 
 _PAGES = normal(6, 2, 4, 16, dtype=F8)
 
@@ -229,6 +274,7 @@ INFERENCE = (
 )
 
 inference_examples = pytest.mark.parametrize("example", INFERENCE, ids=str)
+bilinear_examples = pytest.mark.parametrize("example", BILINEAR + UNUSUAL_BILINEAR, ids=str)
 typical_examples = pytest.mark.parametrize("example", TYPICAL, ids=str)
 all_examples = pytest.mark.parametrize("example", TYPICAL + UNUSUAL, ids=str)
 

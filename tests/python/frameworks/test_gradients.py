@@ -5,6 +5,8 @@ import pytest
 
 import warpfuse as wf
 from frameworks.catalogue import (
+    BILINEAR,
+    TYPICAL,
     all_examples,
     assert_close,
     differentiable,
@@ -180,7 +182,7 @@ def test_a_second_derivative_is_right_or_raises(driver, example, rng):
         assert_close(driver.read(found), driver.read((a - b) / (2 * step)))
 
 
-@typical_examples
+@pytest.mark.parametrize("example", [x for x in TYPICAL if x not in BILINEAR], ids=str)
 def test_forward_mode_raises(driver, example, rng):
     x, *others = map(driver.array, example.operands(rng, F32))
     with pytest.raises(NotImplementedError, match=f"{example.name}: .* no forward-mode"):

@@ -7,6 +7,7 @@ import pytest
 
 import warpfuse as wf
 from frameworks.catalogue import (
+    ACCUMULATING,
     INFERENCE,
     TYPICAL,
     assert_close,
@@ -119,7 +120,11 @@ def test_opcheck_of_operators_without_a_gradient(backend, example, rng):
 @only_on("torch-cpu")
 def test_the_examples_reach_every_operator(backend, rng):
     reached = {op.name() for example in TYPICAL for op in calls_of(example, backend, rng)}
-    reached |= {op.name() for each in INFERENCE for op in forward_calls_of(each, backend, rng)}
+    reached |= {
+        op.name()
+        for each in INFERENCE + ACCUMULATING
+        for op in forward_calls_of(each, backend, rng)
+    }
     assert {name.removesuffix("_copy") for name in reached} == {f"warpfuse::{n}" for n in DECLARED}
 
 

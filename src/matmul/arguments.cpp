@@ -1,0 +1,127 @@
+#include "matmul/arguments.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/promotion.hpp"
+
+namespace warpfuse::matmul_family {
+namespace {
+
+/// Inserts an axis of size 1 before the last `following` axes.
+void insert_axis(View& view, int following) {
+  view.shape.push_back(1);
+  view.strides.push_back(0);
+  for (Shape* list : {&view.shape, &view.strides}) {
+    std::rotate(list->end() - 1 - following, list->end() - 1, list->end());
+  }
+}
+
+void check_scalar(const Checks& checks, std::string_view name, const Scalar& value, DType dtype) {
+  if (value.kind == Kind::complex && kind_of(dtype) != Kind::complex) {
+    checks.fail<TypeError>(name, " is complex, but the arrays are ", dtype,
+                           "; expected a real number");
+  }
+  const DType computed_in = real_dtype(dtype) == DType::f64 ? DType::f64 : DType::f32;
+  checks.finite(name, value.re, computed_in);
+  checks.finite(name, value.im, computed_in);
+}
+
+}  // namespace
+
+void check_factors(const Checks& checks, Named left, Named right) {
+  using enum DType;
+  checks.geometry(left);
+  checks.dtype(left.name, left.view->dtype, {f16, bf16, f32, f64, c64, c128});
+  check_like(checks, right, left);
+}
+
+void check_like(const Checks& checks, Named argument, Named like) {
+  checks.geometry(argument);
+  if (argument.view->dtype != like.view->dtype) {
+    checks.fail<TypeError>(argument.name, " has dtype ", argument.view->dtype, "; expected ",
+                           like.view->dtype, ", as ", like.name, " has");
+  }
+}
+
+Shape product_shape(const Checks& checks, const View& a, const View& b) {
+  check_factors(checks, {"a", &a}, {"b", &b});
+  if (a.rank() == 0 || b.rank() == 0) {
+    checks.fail(a.rank() == 0 ? "a" : "b", " has shape (); expected at least one dimension");
+  }
+  const std::int64_t depth = a.shape[a.rank() - 1];
+  if (b.shape[std::max(b.rank() - 2, 0)] != depth) {
+    checks.fail("b has shape ", b.shape, "; expected ", depth,
+                b.rank() == 1 ? " elements" : " rows", ", since a has shape ", a.shape);
+  }
+  Shape shape;
+  if (!broadcast_batch(shape, a.shape) || !broadcast_batch(shape, b.shape)) {
+    checks.fail("b has shape ", b.shape,
+                ", whose batch dimensions do not broadcast with those of a's shape ", a.shape);
+  }
+  if (a.rank() > 1) shape.push_back(a.shape[a.rank() - 2]);
+  if (b.rank() > 1) shape.push_back(b.shape[b.rank() - 1]);
+  checks.countable("the product", shape);
+  return shape;
+}
+
+void check_scalars(const Checks& checks, const MatmulOptions& options, DType dtype) {
+  check_scalar(checks, "alpha", options.alpha, dtype);
+  check_scalar(checks, "beta", options.beta, dtype);
+}
+
+bool broadcast_batch(Shape& batch, const Shape& shape) {
+  const int rank = shape.size() - 2;
+  while (batch.size() < rank) {
+    batch.push_back(1);
+    std::rotate(batch.begin(), batch.end() - 1, batch.end());
+  }
+  for (int axis = 0; axis < rank; ++axis) {
+    std::int64_t& size = batch[batch.size() - rank + axis];
+    if (size == 1) size = shape[axis];
+    if (shape[axis] != 1 && shape[axis] != size) return false;
+  }
+  return true;
+}
+
+View result_or_default(const Checks& checks, const std::optional<View>& given,
+                       const ResultSpec& spec) {
+  if (!given) return {nullptr, spec.dtype, spec.shape};
+  checks.geometry({spec.name, &*given});
+  checks.dtype(spec.name, given->dtype, {spec.dtype});
+  if (given->shape != spec.shape) {
+    checks.fail(spec.name, " has shape ", given->shape, "; expected ", spec.shape);
+  }
+  return *given;
+}
+
+View as_left_matrices(const View& a) {
+  View matrices = a;
+  if (a.rank() == 1) insert_axis(matrices, 1);
+  return matrices;
+}
+
+View as_right_matrices(const View& b) {
+  View matrices = b;
+  if (b.rank() == 1) insert_axis(matrices, 0);
+  return matrices;
+}
+
+View as_result_matrices(const View& result, const View& a, const View& b) {
+  View matrices = result;
+  if (b.rank() == 1) insert_axis(matrices, 0);
+  if (a.rank() == 1) insert_axis(matrices, 1);
+  return matrices;
+}
+
+View in_form(View matrices, bool transpose, bool conjugate) {
+  const int last = matrices.rank() - 1;
+  if (transpose) {
+    std::swap(matrices.shape[last - 1], matrices.shape[last]);
+    std::swap(matrices.strides[last - 1], matrices.strides[last]);
+  }
+  matrices.conjugate = matrices.conjugate != conjugate;
+  return matrices;
+}
+
+}  // namespace warpfuse::matmul_family
