@@ -79,7 +79,7 @@ test-build:
 	$(MAKE) install TESTS=ON
 
 environment:
-	scripts/install-system-packages g++ libhwy-dev ccache
+	scripts/install-system-packages g++ libhwy-dev libopenblas-pthread-dev ccache
 	scripts/make-environment $(PYTHON) $(VENV) $(BUILD_REQUIREMENTS)
 
 clean:

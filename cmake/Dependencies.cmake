@@ -11,6 +11,12 @@ if(NOT OpenMP_CXX_FOUND)
   list(APPEND missing libomp-dev)
 endif()
 
+find_library(WARPFUSE_OPENBLAS NAMES libopenblasp.a libopenblas.a PATH_SUFFIXES openblas-pthread
+             DOC "OpenBLAS's static library")
+if(NOT WARPFUSE_OPENBLAS)
+  list(APPEND missing libopenblas-pthread-dev)
+endif()
+
 if(WARPFUSE_PYTHON)
   find_package(Python 3.11 QUIET COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
   if(NOT Python_FOUND)

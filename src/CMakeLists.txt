@@ -4,7 +4,11 @@ if(WARPFUSE_WITH_CUDA)
   file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS *.cu)
 endif()
 
-add_library(warpfuse STATIC ${cuda_sources} ${sources})
+include(${PROJECT_SOURCE_DIR}/cmake/OpenBLAS.cmake)
+set(openblas ${CMAKE_CURRENT_BINARY_DIR}/openblas.o)
+warpfuse_private_openblas(${openblas})
+
+add_library(warpfuse STATIC ${cuda_sources} ${sources} ${openblas})
 add_library(warpfuse::warpfuse ALIAS warpfuse)
 warpfuse_compile_options(warpfuse)
 target_compile_features(warpfuse PUBLIC cxx_std_20)

@@ -1,60 +1,175 @@
-// Each element of the result is one sum, in the type that the dtype computes in.
-#include "core/dispatch.hpp"
-#include "core/element.hpp"
-#include "core/indexer.hpp"
-#include "cpu/parallel.hpp"
-#include "matmul/product.hpp"
+// Runs a schedule: threads claim jobs, and then add up the splits' sums in order.
+#include <unistd.h>
 
-namespace warpfuse {
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
+#include <optional>
+
+#include "core/dispatch.hpp"
+#include "core/indexer.hpp"
+#include "core/scratch.hpp"
+#include "cpu/parallel.hpp"
+#include "matmul/cpu/blas.hpp"
+#include "matmul/cpu/kernels.hpp"
+#include "matmul/cpu/schedule.hpp"
+
+namespace warpfuse::cpu::matmul {
 namespace {
 
-using matmul_family::Product;
-using enum Product::Slot;
+/// All that the machine has, so that neither thread settings nor affinity change it.
+int processors() {
+  static const int count = std::max<int>(1, sysconf(_SC_NPROCESSORS_CONF));
+  return count;
+}
 
-template <class Stored>
-void multiply(const Product& p) {
-  using T = Computed<Stored>;
-  const auto factor = [](Complex<double> value) {
-    if constexpr (kIsComplex<T>) {
-      return convert<T>(value);
-    } else {
-      return static_cast<T>(value.re);
+void advance(Block& block, const Offsets& strides, std::int64_t steps = 1) {
+  for (const Slot slot : {kOut, kA, kB}) {
+    Operand& operand = block.operands[slot];
+    // The factors of an empty sum may be null.
+    if (operand.data != nullptr) operand = operand.advanced(steps * strides[slot]);
+  }
+}
+
+/// Narrows one of a block's dimensions to the piece that the lowest digit of `index` names, and
+/// gives the other digits.
+std::int64_t narrow(Block& block, Dim& dim, const Cut& cut, std::int64_t index) {
+  if (cut.count == 1) return index;
+  const std::int64_t first = index % cut.count * cut.length;
+  dim.size = std::min(cut.length, dim.size - first);
+  advance(block, dim.strides, first);
+  return index / cut.count;
+}
+
+template <class Part>
+void add_to(std::byte* totals, const std::byte* terms, std::int64_t bytes) {
+  for (std::size_t i = 0; i < bytes / sizeof(Part); ++i) {
+    reinterpret_cast<Part*>(totals)[i] += reinterpret_cast<const Part*>(terms)[i];
+  }
+}
+
+class Jobs {
+ public:
+  Jobs(const Schedule& schedule, std::byte* partial_sums)
+      : schedule_(schedule),
+        outer_batch_(outer_dims(schedule.product.batch)),
+        outer_summed_(outer_dims(schedule.product.summed)),
+        steps_(schedule.steps()),
+        stage_bytes_{schedule.stage_bytes(kOut), schedule.stage_bytes(kA),
+                     schedule.stage_bytes(kB)},
+        partial_sums_(partial_sums),
+        multiply_(kernel_of(schedule)) {}
+
+  /// `stages` has room for a, b and out in turn.
+  void run(std::int64_t job, std::byte* stages) const {
+    const std::int64_t splits = schedule_.splits;
+    const std::int64_t split = job % splits;
+    Block tile = tile_at(job / splits);
+    if (split > 0) tile.beta = {0, 0};
+    std::optional<Stage> out;
+    if (schedule_.staging[kOut] != Staging::none) {
+      out.emplace(tile, kOut, schedule_.staging[kOut],
+                  splits > 1 ? sums_of(job) : stages + stage_bytes_[kA] + stage_bytes_[kB]);
+      if (tile.reads_out()) out->fill();
     }
-  };
-  const auto read = [](const Operand& from, std::int64_t offset) {
-    return from.apply_signs(convert<T>(from.as<Stored>()[offset]));
-  };
-  const Indexer<> batch(p.batch);
-  const Indexer<> summed(p.summed);
-  const std::int64_t terms = iteration_count(p.summed);
-  cpu::parallel_for(iteration_count(p.batch) * p.rows.size, [&](std::int64_t task) {
-    const Offsets row = advanced(batch(task / p.rows.size), p.rows.strides, task % p.rows.size);
-    for (std::int64_t column = 0; column < p.columns.size; ++column) {
-      const Offsets at = advanced(row, p.columns.strides, column);
-      T sum{};
-      for (std::int64_t term = 0; term < terms; ++term) {
-        const Offsets first = advanced(at, summed(term), 1);
-        for (std::int64_t k = 0; k < p.depth.size; ++k) {
-          sum = sum + read(p.a, first[kA] + k * p.depth.strides[kA]) *
-                          read(p.b, first[kB] + k * p.depth.strides[kB]);
-        }
-      }
-      if (p.depth.size > 0) sum = factor(p.alpha) * sum;
-      if (p.reads_out()) sum = sum + factor(p.beta) * read(p.out, at[kOut]);
-      p.out.as<Stored>()[at[kOut]] = convert<Stored>(sum);
+    for (std::int64_t step = steps_ * split / splits; step < steps_ * (split + 1) / splits;
+         ++step) {
+      run_step(tile, step, stages);
+      tile.beta = {1, 0};
+    }
+    if (out && splits == 1) out->drain();
+  }
+
+  void join_splits(std::int64_t index) const {
+    Block tile = tile_at(index);
+    std::byte* totals = sums_of(index * schedule_.splits);
+    const Stage out(tile, kOut, schedule_.staging[kOut], totals);
+    const DType dtype = tile.operands[kOut].dtype;
+    const auto add = dtype == DType::f32 || dtype == DType::c64 ? add_to<float> : add_to<double>;
+    for (std::int64_t split = 1; split < schedule_.splits; ++split) {
+      add(totals, sums_of(index * schedule_.splits + split), out.elements() * itemsize(dtype));
+    }
+    out.drain();
+  }
+
+ private:
+  static Multiply kernel_of(const Schedule& schedule) {
+    if (schedule.kernel == Kernel::blas) return multiply_with_blas;
+    const DType dtype = schedule.product.dtype();
+    return (schedule.kernel == Kernel::rows ? row_kernels() : dot_kernels())(
+        schedule.staging[kB] == Staging::none ? dtype : computed_dtype(dtype));
+  }
+
+  [[nodiscard]] std::byte* sums_of(std::int64_t job) const {
+    return partial_sums_ + job * stage_bytes_[kOut];
+  }
+
+  [[nodiscard]] Block tile_at(std::int64_t index) const {
+    const Product& p = schedule_.product;
+    Block tile{{p.out, p.a, p.b}, p.rows,     p.columns, p.depth,
+               p.summed[0],       p.batch[0], p.alpha,   p.beta};
+    index = narrow(tile, tile.columns, schedule_.columns, index);
+    index = narrow(tile, tile.rows, schedule_.rows, index);
+    index = narrow(tile, tile.batch, schedule_.batch, index);
+    if (index > 0) advance(tile, outer_batch_(index));
+    return tile;
+  }
+
+  void run_step(Block block, std::int64_t index, std::byte* stages) const {
+    index = narrow(block, block.depth, schedule_.depth, index);
+    index = narrow(block, block.summed, schedule_.summed, index);
+    if (index > 0) advance(block, outer_summed_(index));
+    for (const Slot slot : {kA, kB}) {
+      if (schedule_.staging[slot] == Staging::none) continue;
+      Stage(block, slot, schedule_.staging[slot], stages).fill();
+      stages += stage_bytes_[slot];
+    }
+    multiply_(block);
+  }
+
+  const Schedule& schedule_;
+  Indexer<> outer_batch_;
+  Indexer<> outer_summed_;
+  std::int64_t steps_;
+  std::array<std::int64_t, 3> stage_bytes_;
+  std::byte* partial_sums_;
+  Multiply multiply_;
+};
+
+void run(const Context& context, const Schedule& schedule) {
+  const std::int64_t workers = std::min<std::int64_t>(schedule.most_workers(), get_num_threads());
+  const Scratch scratch(context, schedule.scratch_bytes(workers));
+  const Jobs jobs(schedule, scratch.as<std::byte>());
+  const std::int64_t job_count = schedule.tiles() * schedule.splits;
+  const std::int64_t tasks = schedule.tasks();
+
+  alignas(64) std::atomic<std::int64_t> next = workers;
+  parallel_for(workers, [&](std::int64_t worker) {
+    alignas(64) std::array<std::byte, 3 * kStageBytes> on_stack;
+    // This worker's stages start where the scratch of those before it would end.
+    std::byte* stages = schedule.worker_bytes() > 0
+                            ? scratch.as<std::byte>() + schedule.scratch_bytes(worker)
+                            : on_stack.data();
+    for (std::int64_t task = worker; task < tasks;
+         task = next.fetch_add(1, std::memory_order_relaxed)) {
+      const std::int64_t first = task * schedule.jobs_per_task;
+      const std::int64_t end = std::min(job_count, first + schedule.jobs_per_task);
+      for (std::int64_t job = first; job < end; ++job) jobs.run(job, stages);
     }
   });
+  if (schedule.splits > 1) {
+    parallel_for(schedule.tiles(), [&](std::int64_t tile) { jobs.join_splits(tile); });
+  }
 }
 
 }  // namespace
+}  // namespace warpfuse::cpu::matmul
 
-MatmulPlan matmul_family::cpu_plan(const Product& /*product*/) { return {.route = "simd"}; }
+namespace warpfuse {
 
 template <>
-void cpu::solve(const Context& /*context*/, const Product& product) {
-  visit_stored(product.dtype(), [&]<class Stored>(Tag<Stored>) {
-    if constexpr (!std::is_integral_v<Stored>) multiply<Stored>(product);
-  });
+void cpu::solve(const Context& context, const matmul_family::Product& product) {
+  matmul::run(context, matmul::make_schedule(product, matmul::processors()));
 }
 
 }  // namespace warpfuse

@@ -1,0 +1,43 @@
+// The piece of a product that one call of a kernel does.
+#pragma once
+
+#include <array>
+
+#include "core/element.hpp"
+#include "matmul/product.hpp"
+
+namespace warpfuse::cpu::matmul {
+
+using matmul_family::Product;
+using Slot = Product::Slot;
+using enum Product::Slot;
+
+/// Means what a Product does, with exactly one dimension of each kind.
+struct Block {
+  std::array<Operand, 3> operands;  ///< by Slot
+  Dim rows;
+  Dim columns;
+  Dim depth;
+  Dim summed;
+  Dim batch;
+  Complex<double> alpha;
+  Complex<double> beta;
+
+  [[nodiscard]] bool reads_out() const { return beta.re != 0 || beta.im != 0; }
+};
+
+constexpr DType computed_dtype(DType dtype) {
+  return dtype == DType::f16 || dtype == DType::bf16 ? DType::f32 : dtype;
+}
+
+/// A block's alpha or beta as a T.
+template <class T>
+T factor_as(Complex<double> factor) {
+  if constexpr (kIsComplex<T>) {
+    return convert<T>(factor);
+  } else {
+    return static_cast<T>(factor.re);
+  }
+}
+
+}  // namespace warpfuse::cpu::matmul

@@ -1,0 +1,32 @@
+// The SIMD kernels. They take out and a in the type that they compute in, and b in that or in 16
+// bits. Each takes lazy conjugates as they are.
+#pragma once
+
+#include <cstdint>
+
+#include "cpu/per_type.hpp"
+#include "matmul/cpu/block.hpp"
+
+namespace warpfuse::cpu::matmul {
+
+using Multiply = void (*)(const Block& block);
+
+/// Gives the kernel for a dtype of b.
+using MultiplyFor = Multiply (*)(DType dtype);
+
+/// For b and out with unit strides along the columns.
+const MultiplyFor& row_kernels();
+
+/// For a and b with unit strides along the depth.
+const MultiplyFor& dot_kernels();
+
+/// Between dense runs of 16-bit floats and of f32. The 16-bit run may be the upper half of the
+/// other's memory when widening, and the lower half when rounding.
+struct HalfConversions {
+  void (*widen)(const Operand& from, std::int64_t count, float* to);
+  void (*round)(const float* from, std::int64_t count, const Operand& to);
+};
+
+const HalfConversions& half_conversions();
+
+}  // namespace warpfuse::cpu::matmul

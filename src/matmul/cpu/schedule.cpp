@@ -1,0 +1,266 @@
+#include "matmul/cpu/schedule.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+
+#include "core/scratch.hpp"
+#include "cpu/runs.hpp"
+
+namespace warpfuse::cpu::matmul {
+namespace {
+
+using std::int64_t;
+
+/// With no more rows, columns or depth than this, OpenBLAS's packing costs more than the sums.
+constexpr int64_t kThin = 8;
+/// Adding up a vector's lanes costs about as much as transposing this many elements.
+constexpr int64_t kDepthPerDot = 8;
+/// Rows of a large b that the row kernel reads side by side.
+constexpr int64_t kStreams = 8;
+/// The widest vector of any target, which tiles are a multiple of.
+constexpr int64_t kVectorBytes = 64;
+
+/// OpenBLAS packs each tile's operands anew, which at this size is about 1% of the work.
+constexpr int64_t kLargestBlasSide = 2048;
+constexpr int64_t kLargestStagedSide = 512;
+constexpr int64_t kShortestSideToCut = 192;
+/// Staged tiles are cut for this many on any machine, so that a plan's scratch holds everywhere.
+constexpr int kNominalProcessors = 8;
+
+/// Work is counted in bytes moved, and a cycle moves about as many as it does vector products.
+constexpr int64_t kProductsPerByte = 4;
+constexpr int64_t kTaskWork = 256 << 10;
+constexpr int64_t kMostSplits = 16;
+constexpr int64_t kMostStagingWorkers = 64;
+constexpr int64_t kMostStagingBytes = 64 << 20;
+
+int64_t element_bytes(const Product& p) { return itemsize(computed_dtype(p.dtype())); }
+bool is_16_bit(const Product& p) { return itemsize(p.dtype()) == 2; }
+int64_t sum_length(const Product& p) { return p.depth.size * iteration_count(p.summed); }
+
+bool is_contiguous(const Dim& dim, Slot slot) { return dim.size <= 1 || dim.strides[slot] == 1; }
+
+/// Whether an operand's elements lie closer together along `first` than along `second`.
+bool runs_along(const Dim& first, const Dim& second, Slot slot) {
+  if (first.strides[slot] == 0 || second.strides[slot] == 0) return first.strides[slot] != 0;
+  return std::abs(first.strides[slot]) < std::abs(second.strides[slot]);
+}
+
+/// Even pieces of at most `limit`, which are a multiple of `unit` if the limit allows.
+Cut cut(int64_t size, int64_t limit, int64_t unit = 1) {
+  if (size <= std::max<int64_t>(limit, 1)) return {std::max<int64_t>(size, 1), 1};
+  if (limit < unit) unit = 1;
+  limit = std::max<int64_t>(limit / unit * unit, 1);
+  const int64_t length = round_up(ceil_div(size, ceil_div(size, limit)), unit);
+  return {length, ceil_div(size, length)};
+}
+
+int64_t block_work(const Schedule& s) {
+  const int64_t bytes = element_bytes(s.product);
+  const int64_t area = s.rows.length * s.columns.length;
+  const int64_t terms = s.depth.length * s.summed.length;
+  const int64_t parts = kind_of(s.product.dtype()) == Kind::complex ? 2 : 1;
+  const int64_t moved = (area + terms * (s.rows.length + s.columns.length)) * bytes;
+  return s.batch.length * (moved + area * terms * parts * bytes / (4 * kProductsPerByte));
+}
+
+bool suits_blas(const Product& p) {
+  // Given an alpha of 0, BLAS would skip the sums, and so lose their NaNs.
+  const auto alpha = factor_as<Complex<float>>(p.alpha);
+  const bool vanishes = alpha.re == 0 && alpha.im == 0;
+  return !vanishes && std::min({p.rows.size, p.columns.size, p.depth.size}) > kThin &&
+         p.depth.size > kStageBytes / element_bytes(p) / p.columns.size;
+}
+
+/// Whether BLAS can take every block of a matrix as lines along `inner`, in 32-bit offsets.
+bool has_blas_lines(const Dim& inner, const Dim& outer, Slot slot) {
+  return inner.strides[slot] == 1 && outer.strides[slot] >= inner.size &&
+         outer.strides[slot] < (1 << 30) / std::min(outer.size, kLargestBlasSide);
+}
+
+void stage_for_blas(Schedule& s) {
+  const Product& p = s.product;
+  const auto stage = [&](Slot slot, const Dim& side, Staging along_side) {
+    if (!is_16_bit(p) &&
+        (has_blas_lines(p.depth, side, slot) || has_blas_lines(side, p.depth, slot))) {
+      return;
+    }
+    s.staging[slot] = runs_along(side, p.depth, slot) ? along_side : Staging::along_depth;
+  };
+  stage(kA, p.rows, Staging::along_rows);
+  stage(kB, p.columns, Staging::along_columns);
+  if (is_16_bit(p) || s.splits > 1 || !has_blas_lines(p.columns, p.rows, kOut)) {
+    s.staging[kOut] = Staging::along_columns;
+  }
+}
+
+void schedule_blas(Schedule& s, int processors) {
+  constexpr int64_t kSplitSide = 256;
+  constexpr int64_t kShortestSplit = 4096;
+  const Product& p = s.product;
+  const int64_t matrices = iteration_count(p.batch);
+  const int64_t small_tiles =
+      matrices * ceil_div(p.rows.size, kSplitSide) * ceil_div(p.columns.size, kSplitSide);
+  s.splits = std::bit_floor<std::uint64_t>(
+      std::max<int64_t>(1, std::min(kMostSplits / small_tiles, sum_length(p) / kShortestSplit)));
+  stage_for_blas(s);
+
+  const bool staged = s.staging != decltype(s.staging){};
+  const bool copies =
+      is_16_bit(p) || s.staging[kA] != Staging::none || s.staging[kB] != Staging::none;
+  if (staged) processors = kNominalProcessors;
+  const int64_t side = staged ? kLargestStagedSide : kLargestBlasSide;
+  const int64_t unit = kVectorBytes / element_bytes(p);
+  s.rows = cut(p.rows.size, side, unit);
+  s.columns = cut(p.columns.size, side, unit);
+  s.depth = cut(p.depth.size, copies ? kLargestStagedSide : kLargestBlasSide, unit);
+  s.summed = cut(p.summed[0].size, 1);
+  s.batch = cut(p.batch[0].size, 1);
+
+  // Until the jobs go round evenly, or so many times that it does not matter.
+  for (int64_t jobs;
+       jobs = s.tiles() * s.splits, jobs < 4 * processors && jobs % processors != 0;) {
+    const bool taller = s.rows.length >= s.columns.length;
+    Cut& longer = taller ? s.rows : s.columns;
+    if (longer.length < kShortestSideToCut) break;
+    longer = cut(taller ? p.rows.size : p.columns.size, longer.length - 1, unit);
+  }
+}
+
+bool suits_dots(const Product& p) {
+  if (p.rows.size > std::min(kThin, p.columns.size) || p.depth.size <= 1) return false;
+  return runs_along(p.depth, p.columns, kB) &&
+         (p.rows.size == 1 || p.depth.size >= kDepthPerDot * p.rows.size);
+}
+
+/// The kernels run along b, so a large a beside a thin b is best made the b.
+bool prefers_transposing(const Product& p) {
+  if (p.columns.size > kThin || p.columns.size >= p.rows.size) return false;
+  if (runs_along(p.depth, p.rows, kA)) return p.depth.size >= kDepthPerDot * p.columns.size;
+  return p.rows.size > 2 * kThin;
+}
+
+void schedule_simd(Schedule& s) {
+  if (prefers_transposing(s.product)) s.product = transposed(s.product);
+  const Product& p = s.product;
+  const bool dots = suits_dots(p);
+  s.kernel = dots ? Kernel::dots : Kernel::rows;
+
+  const Dim& lanes = dots ? p.depth : p.columns;
+  const Staging along_lanes = dots ? Staging::along_depth : Staging::along_columns;
+  // The kernels widen b themselves, which is best where they read each long run about once.
+  const bool widens_b = is_16_bit(p) && (p.rows.size > kThin || lanes.size < 2 * kVectorBytes);
+  if (widens_b || !is_contiguous(lanes, kB)) s.staging[kB] = along_lanes;
+  if (is_16_bit(p) || (dots && !is_contiguous(p.depth, kA))) {
+    const bool along_rows = !dots && runs_along(p.rows, p.depth, kA);
+    s.staging[kA] = along_rows ? Staging::along_rows : Staging::along_depth;
+  }
+  if (is_16_bit(p) || (!dots && !is_contiguous(p.columns, kOut))) {
+    s.staging[kOut] = Staging::along_columns;
+  }
+
+  const int64_t room = kStageBytes / element_bytes(p);
+  const int64_t unit = kVectorBytes / element_bytes(p);
+  const int64_t few_rows = std::min(p.rows.size, kThin);
+  const bool stages_b = s.staging[kB] != Staging::none;
+  if (dots) {
+    const int64_t few_columns = std::min(p.columns.size, kThin);
+    s.depth = cut(p.depth.size, room / (stages_b ? few_columns : few_rows), unit);
+    const int64_t columns = std::max(kThin, (stages_b ? room : 4 * room) / s.depth.length);
+    s.columns = cut(p.columns.size, std::min(columns, room / few_rows), kThin);
+  } else {
+    // A b that must be transposed is best read in whole cache lines.
+    const int64_t least = runs_along(p.depth, p.columns, kB) ? 2 * kVectorBytes / 4 : kStreams;
+    s.depth = cut(p.depth.size, std::max(least, room / std::max(p.columns.size, few_rows)));
+    s.columns = cut(p.columns.size, room / std::max(few_rows, stages_b ? s.depth.length : 1), unit);
+  }
+  s.rows = cut(p.rows.size, room / std::max(s.depth.length, s.columns.length), kThin);
+  const int64_t factor = s.depth.length * std::max(s.rows.length, s.columns.length);
+  s.summed = cut(p.summed[0].size, room / factor);
+  s.batch = cut(p.batch[0].size,
+                room / std::max(factor * s.summed.length, s.rows.length * s.columns.length));
+
+  // A split's sums are written and read again, which a sum this long hides.
+  constexpr int64_t kShortestSplit = 128;
+  const int64_t steps_per_task = ceil_div(kTaskWork, block_work(s));
+  s.splits = std::bit_floor<std::uint64_t>(
+      std::max<int64_t>(1, std::min({kMostSplits / s.tiles(), s.steps() / steps_per_task,
+                                     sum_length(p) / (kShortestSplit * few_rows)})));
+  if (s.splits > 1) s.staging[kOut] = Staging::along_columns;
+}
+
+Loop with_long_first_dimension(const Loop& loop) {
+  return loop.empty() ? Loop{Dim{1, {}}} : with_long_runs(loop);
+}
+
+}  // namespace
+
+int64_t Schedule::tiles() const {
+  return rows.count * columns.count * batch.count * iteration_count(outer_dims(product.batch));
+}
+
+int64_t Schedule::steps() const {
+  return depth.count * summed.count * iteration_count(outer_dims(product.summed));
+}
+
+int64_t Schedule::tasks() const { return ceil_div(tiles() * splits, jobs_per_task); }
+
+int64_t Schedule::stage_bytes(Slot slot) const {
+  if (staging[slot] == Staging::none) return 0;
+  const int64_t terms = depth.length * summed.length;
+  const int64_t elements =
+      (slot == kB ? terms : rows.length) * (slot == kA ? terms : columns.length);
+  return round_up(batch.length * elements * element_bytes(product), kVectorBytes);
+}
+
+int64_t Schedule::partial_sum_bytes() const {
+  return splits > 1 ? tiles() * splits * stage_bytes(kOut) : 0;
+}
+
+int64_t Schedule::worker_bytes() const {
+  if (kernel != Kernel::blas) return 0;
+  return stage_bytes(kA) + stage_bytes(kB) + (splits > 1 ? 0 : stage_bytes(kOut));
+}
+
+int64_t Schedule::most_workers() const {
+  const int64_t bytes = worker_bytes();
+  return bytes == 0 ? tasks() : std::min({tasks(), kMostStagingWorkers, kMostStagingBytes / bytes});
+}
+
+Schedule make_schedule(const Product& product, int processors) {
+  Schedule s{.product = product};
+  s.product.batch = with_long_first_dimension(product.batch);
+  s.product.summed = with_long_first_dimension(product.summed);
+  // An empty sum adds nothing, whatever alpha is.
+  if (product.depth.size == 0) s.product.alpha = {1, 0};
+  if (suits_blas(s.product)) {
+    s.kernel = Kernel::blas;
+    schedule_blas(s, processors);
+  } else {
+    schedule_simd(s);
+  }
+  s.jobs_per_task = ceil_div(ceil_div(kTaskWork, block_work(s)), ceil_div(s.steps(), s.splits));
+  return s;
+}
+
+}  // namespace warpfuse::cpu::matmul
+
+namespace warpfuse {
+
+MatmulPlan matmul_family::cpu_plan(const Product& product) {
+  using namespace cpu::matmul;
+  // The number of processors changes nothing that a plan tells.
+  const Schedule schedule = make_schedule(product, 1);
+  const bool blas = schedule.kernel == Kernel::blas;
+  // The SIMD kernels stage on the stack, which is not scratch.
+  const auto packs = [&](Slot slot) { return blas && schedule.staging[slot] != Staging::none; };
+  return {.route = blas ? "blas" : "simd",
+          .packs_a = packs(kA),
+          .packs_b = packs(kB),
+          .packs_out = packs(kOut) || schedule.splits > 1,
+          .splits = static_cast<int>(schedule.splits),
+          .scratch_bytes = workspace_bytes(schedule.scratch_bytes(schedule.most_workers()))};
+}
+
+}  // namespace warpfuse
