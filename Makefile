@@ -22,7 +22,7 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check
 # Apart from the environment, because the build needs an older jaxlib than users run.
 BUILD_REQUIREMENTS := $(abspath $(VENV))/build-requirements
 PIP_BUILD := PYTHONPATH=$(BUILD_REQUIREMENTS) $(PIP)
-NATIVE_SOURCES = $(shell find include src bindings tests/cpp -name '*.[ch]pp' -o -name '*.cu' -o -name '*.cuh')
+NATIVE_SOURCES = $(shell find include src bindings tests/cpp examples -name '*.[ch]pp' -o -name '*.cu' -o -name '*.cuh')
 
 .PHONY: demo test lint format sanitize wheel install environment test-build clean
 .NOTPARALLEL:
