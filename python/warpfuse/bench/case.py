@@ -110,8 +110,8 @@ class Family:
     preferred_framework: str | None = None  # makes the data where it is installed
     unusual_peers: Sequence[str] = ()  # take part only when asked for, or when they make the data
     rehearsed: bool = False  # peers compile ahead, in parallel; its cases must pickle
-    # For a device and a real dtype, the case that reaches the highest rate of operations.
-    arithmetic_case: Callable[[str, str], Case] | None = None
+    # The case with the highest rate of operations: by device, real dtype and whether to be quick.
+    arithmetic_case: Callable[[str, str, bool], Case] | None = None
     method: str = ""  # what a report should say about these cases, as Markdown list items
 
     def libraries(self, device: str) -> set[str]:

@@ -40,7 +40,7 @@ def probes(family: Family, machine: Machine, *, quick: bool) -> list[Probe]:
     chosen = [probe for probe in _general_probes(machine) if probe.name in needed or not quick]
     if family.arithmetic_case is not None:
         for real in sorted({DTYPES[case.dtype].real for group in groups for case in group.cases}):
-            case = family.arithmetic_case(groups[0].device, real)
+            case = family.arithmetic_case(groups[0].device, real, quick)
             chosen.append(Probe(ARITHMETIC.format(real), [case]))
     return chosen
 

@@ -109,8 +109,9 @@ def test_a_run_has_floors_routes_and_every_spelling(
 
 @pytest.fixture
 def offer_sweep(offer, monkeypatch):
+    offer(family="matmul")
+
     def install(products, device, **changes):
-        offer(family="matmul")
         groups = matmul.sweep_groups(products, device)
         family = dataclasses.replace(matmul.FAMILY, groups=groups, **changes)
         monkeypatch.setattr(families, "load", lambda name: family)

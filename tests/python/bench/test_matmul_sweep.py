@@ -44,12 +44,10 @@ def test_the_sweep_has_every_kind_of_product():
 def test_any_seed_gives_products_that_numpy_accepts():
     for index in range(2000):
         product = sweep.random_product(1, index)
-        # With an empty sum, NumPy finds the shape and does no work.
-        a, b = product.a.shape, list(product.b.shape)
-        assert b[-2:][0] == a[-1] == product.k
-        b[-min(len(b), 2)] = 0
-        if product.least_bytes < 2**20:
-            assert (np.empty((*a[:-1], 0)) @ np.empty(b)).shape == product.result_shape
+        if product.multiplications < 10**5:
+            result = np.ones(product.a.shape) @ np.ones(product.b.shape)
+            assert result.shape == product.result_shape
+            assert result.sum() == product.multiplications
         assert 0 < product.least_bytes <= sweep.MOST_BYTES
 
 

@@ -126,8 +126,8 @@ def _host_case() -> Case:
     return labelled("square", plain(64, 64, 64, "bf16"), {TORCH: by_torch})
 
 
-def _arithmetic_case(device: str, dtype: str) -> Case:
-    size = CEILING_SIZES[device]
+def _arithmetic_case(device: str, dtype: str, quick: bool) -> Case:
+    size = CEILING_SIZES[device] // (2 if quick else 1)
     peers = dict.fromkeys((NUMPY, TORCH, CUPY), MATMUL)
     return labelled("square", plain(size, size, size, dtype), peers)
 
