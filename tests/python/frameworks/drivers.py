@@ -77,6 +77,23 @@ def leaves(backend, operands):
     return [backend.array(x).requires_grad_(x.dtype in INEXACT) for x in operands]
 
 
+def dispatched_calls(work):
+    """One call of each of our operators that `work` sends through the dispatcher."""
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    calls = {}
+
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
+            if function.namespace == "warpfuse":
+                calls.setdefault(function, arguments)
+            return function(*arguments, **(keywords or {}))
+
+    with Recorder():
+        work()
+    return calls
+
+
 def pullback(driver, function, chosen):
     """(cotangent, *arrays) -> the gradients of the `chosen` arrays, through the first result."""
 

@@ -15,7 +15,7 @@ from frameworks.catalogue import (
     numbers,
     typical_examples,
 )
-from frameworks.drivers import leaves
+from frameworks.drivers import dispatched_calls, leaves
 from support.backends import on_torch, only_on
 from support.dtypes import F32, F64, I64
 from warpfuse.declaration import DECLARED
@@ -58,23 +58,6 @@ class Module(torch.nn.Module):
 
     def forward(self, *arrays):
         return self.function(*arrays)
-
-
-def dispatched_calls(work):
-    """One call of each of our operators that `work` sends through the dispatcher."""
-    from torch.utils._python_dispatch import TorchDispatchMode
-
-    calls = {}
-
-    class Recorder(TorchDispatchMode):
-        def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
-            if function.namespace == "warpfuse":
-                calls.setdefault(function, arguments)
-            return function(*arguments, **(keywords or {}))
-
-    with Recorder():
-        work()
-    return calls
 
 
 def calls_of(example, backend, rng):
