@@ -51,5 +51,5 @@ def native_views(operator: str, arrays: dict[str, Any]) -> dict[str, _native.Vie
     adapter = _adapter_of(operator, *next(iter(arrays.items())))
     for name, array in arrays.items():
         if _adapter_of(operator, name, array) is not adapter:
-            refuse_array(operator, name, array, "type of array like the first argument's")
+            refuse_array(operator, name, array, "value from the first argument's framework")
     return {name: adapter.native_view(operator, name, array) for name, array in arrays.items()}

@@ -83,6 +83,8 @@ PROBLEMS = (
     _problem("few-odd-rows", (3, 515), (515, 333)),
     _problem("few-columns", (700, 256), (256, 5)),
     _problem("dot", (100_003,), (100_003,)),
+    _problem("dot-stepped", (100_003,), (100_003,), "stepped", "reversed"),
+    _problem("deep-heads", (2, 3, 16, 4096), (2, 3, 4096, 16), "heads", "heads"),
     _problem("deep", (32, 8192), (8192, 24), "columns"),
     _problem("deep-odd", (5, 30_011), (30_011, 7)),
     _problem("shallow", (300, 2), (2, 260)),
@@ -101,14 +103,14 @@ PROBLEMS = (
     _problem("both-broadcast", (5, 1, 2, 33, 24), (7, 1, 24, 18)),
 )
 
-# Where a library, and copying for its sake, pays.
+# Where copying an operand pays, and so do the largest tiles.
 LARGE_PROBLEMS = (
     _problem("large", (1024, 512), (512, 768)),
     _problem("large-odd", (1023, 1025), (1025, 1027)),
     _problem("large-stepped", (512, 640), (640, 512), "stepped", "upside-down", "stepped"),
     _problem("large-batch-last", (32, 128, 128), (32, 128, 128), *["batch-last"] * 3),
     _problem("large-heads", (8, 16, 128, 64), (8, 16, 64, 128), "heads", "heads"),
-    _problem("large-shared", (12, 4, 64, 256), (1, 4, 256, 256)),
+    _problem("large-shared", (32, 4, 64, 256), (1, 4, 256, 512)),
 )
 
 BY_NAME = {problem.name: problem for problem in PROBLEMS + LARGE_PROBLEMS}

@@ -12,7 +12,7 @@ from support.streams import late_inputs
 from support.threads import run_together
 from support.tolerances import assert_same_bits
 
-NAMES = ["aligned", "odd", "few-rows", "dot", "deep", "tiny", "heads", "shared-across-batch"]
+NAMES = ["aligned", "odd", "one-row", "dot-stepped", "deep", "deep-heads", "tiny", "shared-b"]
 
 each_dtype = pytest.mark.parametrize("dtype", [BF16, F32], ids=str)
 each_problem = pytest.mark.parametrize("name", NAMES)
@@ -42,7 +42,7 @@ def test_many_runs(backend, rng, name, dtype):
 
 
 def test_several_callers_at_once(backend, rng):
-    names = ["aligned", "aligned", "deep", "deep", "stepped"]
+    names = 2 * ["aligned", "deep", "dot-stepped"]
     cases = [case for name in names for case in both_directions(rng, name, F32)]
     alone = [case.check(backend) for case in cases]
     jobs = [(case, case.place(backend)) for case in cases]
