@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
 
 #include "core/element.hpp"
 #include "matmul/product.hpp"
@@ -11,6 +12,12 @@ namespace warpfuse::cpu::matmul {
 using matmul_family::Product;
 using Slot = Product::Slot;
 using enum Product::Slot;
+
+/// Memory that the next block will use.
+struct Upcoming {
+  const char* first = nullptr;
+  std::int64_t bytes = 0;
+};
 
 /// Means what a Product does, with exactly one dimension of each kind.
 struct Block {
@@ -22,6 +29,7 @@ struct Block {
   Dim batch;
   Complex<double> alpha;
   Complex<double> beta;
+  std::array<Upcoming, 3> upcoming{};  ///< by Slot; only a hint
 
   [[nodiscard]] bool reads_out() const { return beta.re != 0 || beta.im != 0; }
 };

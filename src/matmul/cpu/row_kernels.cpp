@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "matmul/cpu/kernels.hpp"
+#include "matmul/cpu/prefetch.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "matmul/cpu/row_kernels.cpp"
@@ -74,6 +75,9 @@ HWY_NOINLINE void multiply_panels(const Block& given, const Panels panels) {
   const Finisher<T, S> finisher(block);
   const FirstElements<S> last(panels.last_width);
   const bool reads_out = block.reads_out();
+  Prefetcher prefetcher(block, panels.first,
+                        (panels.count * kVectors - 1) * S::kWidth + panels.last_width,
+                        ceil_div(block.rows.size, kRows) * block.batch.size * panels.count);
 
   for (std::int64_t row = 0; row < block.rows.size; row += kRows) {
     // Rows past the end repeat the last one, and are not stored.
@@ -89,6 +93,7 @@ HWY_NOINLINE void multiply_panels(const Block& given, const Panels panels) {
 
     for (std::int64_t matrix = block.batch.size; matrix > 0; --matrix) {
       for (std::int64_t panel = 0; panel < panels.count; ++panel) {
+        prefetcher.take_turn();
         const std::int64_t column = panel * kVectors * S::kWidth;
         Vec sums[kRows][kVectors][S::kParts];
 #pragma GCC unroll 16
@@ -161,6 +166,13 @@ void multiply_rows(const Block& block) {
     const std::int64_t left_over = (block.rows.size - 1) % kRows + 1;
     if (left_over <= kRows / 2 && block.rows.size < std::max(kRows, kRows * kRows / 2)) {
       return multiply_rows<Stored, kRows / 2>(block);
+    }
+  }
+  // A wide vector would cost a short row as much as a long one, and more often cross cache lines.
+  using Narrow = Simd<Computed<Stored>, hn::Full128<Real<Computed<Stored>>>>;
+  if constexpr (!kIs16Bit<Stored> && HWY_MAX_BYTES > 16) {
+    if (block.columns.size <= Narrow::kWidth) {
+      return multiply_panels<Stored, Narrow, kRows, 1>(block, {0, 1, block.columns.size});
     }
   }
   constexpr int kSums = kSumRegisters / Simd<Computed<Stored>>::kParts;

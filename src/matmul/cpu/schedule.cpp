@@ -129,16 +129,31 @@ void schedule_blas(Schedule& s, int processors) {
 }
 
 bool suits_dots(const Product& p) {
-  if (p.rows.size > std::min(kThin, p.columns.size) || p.depth.size <= 1) return false;
-  return runs_along(p.depth, p.columns, kB) &&
-         (p.rows.size == 1 || p.depth.size >= kDepthPerDot * p.rows.size);
+  if (p.rows.size > std::min(kThin, p.columns.size)) return false;
+  return runs_along(p.depth, p.columns, kB) && p.depth.size >= kDepthPerDot * p.rows.size;
 }
 
 /// The kernels run along b, so a large a beside a thin b is best made the b.
 bool prefers_transposing(const Product& p) {
+  // Dot products too short for a vector are taken one lane wide, but without any staging.
+  if (p.rows.size == 1) return p.depth.size < kDepthPerDot && runs_along(p.depth, p.columns, kB);
   if (p.columns.size > kThin || p.columns.size >= p.rows.size) return false;
   if (runs_along(p.depth, p.rows, kA)) return p.depth.size >= kDepthPerDot * p.columns.size;
   return p.rows.size > 2 * kThin;
+}
+
+/// Whether the matrices lie end to end, or nearly, and overflow a core's own cache.
+bool streams_from_memory(const Product& p) {
+  constexpr int64_t kCacheBytes = 2 << 20;
+  const std::array areas{p.rows.size * p.columns.size, p.rows.size * sum_length(p),
+                         sum_length(p) * p.columns.size};
+  int64_t elements = 0;
+  for (const Slot slot : {kOut, kA, kB}) {
+    const int64_t stride = p.batch[0].strides[slot];
+    if (stride != 0 && (stride < areas[slot] || stride > 2 * areas[slot])) return false;
+    elements += stride * p.batch[0].size;
+  }
+  return elements * itemsize(p.dtype()) > kCacheBytes;
 }
 
 void schedule_simd(Schedule& s) {
@@ -178,8 +193,9 @@ void schedule_simd(Schedule& s) {
   s.rows = cut(p.rows.size, room / std::max(s.depth.length, s.columns.length), kThin);
   const int64_t factor = s.depth.length * std::max(s.rows.length, s.columns.length);
   s.summed = cut(p.summed[0].size, room / factor);
-  s.batch = cut(p.batch[0].size,
-                room / std::max(factor * s.summed.length, s.rows.length * s.columns.length));
+  s.prefetches = !dots && s.rows.count * s.columns.count * s.steps() == 1 && streams_from_memory(p);
+  const int64_t largest = std::max(factor * s.summed.length, s.rows.length * s.columns.length);
+  s.batch = cut(p.batch[0].size, (s.prefetches ? room / 2 : room) / largest);
 
   // A split's sums are written and read again, which a sum this long hides.
   constexpr int64_t kShortestSplit = 128;
@@ -241,6 +257,9 @@ Schedule make_schedule(const Product& product, int processors) {
     schedule_simd(s);
   }
   s.jobs_per_task = ceil_div(ceil_div(kTaskWork, block_work(s)), ceil_div(s.steps(), s.splits));
+  // A task's first job is not prefetched.
+  constexpr int64_t kPrefetchedJobs = 16;
+  if (s.prefetches) s.jobs_per_task = std::max(s.jobs_per_task, kPrefetchedJobs);
   return s;
 }
 

@@ -37,6 +37,8 @@ struct Schedule {
   /// With more than one, each job leaves its sums in scratch.
   std::int64_t splits = 1;
   std::int64_t jobs_per_task = 1;
+  /// Whether each job is the next stretch of a batch that is too large for the cache.
+  bool prefetches = false;
 
   [[nodiscard]] std::int64_t tiles() const;
   [[nodiscard]] std::int64_t steps() const;

@@ -41,6 +41,14 @@ std::int64_t narrow(Block& block, Dim& dim, const Cut& cut, std::int64_t index) 
   return index / cut.count;
 }
 
+void look_ahead(Block& tile) {
+  for (const Slot slot : {kOut, kA, kB}) {
+    const Operand& operand = tile.operands[slot];
+    const std::int64_t bytes = tile.batch.size * tile.batch.strides[slot] * itemsize(operand.dtype);
+    tile.upcoming[slot] = {operand.as<char>() + bytes, bytes};
+  }
+}
+
 template <class Part>
 void add_to(std::byte* totals, const std::byte* terms, std::int64_t bytes) {
   for (std::size_t i = 0; i < bytes / sizeof(Part); ++i) {
@@ -61,10 +69,11 @@ class Jobs {
         multiply_(kernel_of(schedule)) {}
 
   /// `stages` has room for a, b and out in turn.
-  void run(std::int64_t job, std::byte* stages) const {
+  void run(std::int64_t job, bool is_last_of_task, std::byte* stages) const {
     const std::int64_t splits = schedule_.splits;
     const std::int64_t split = job % splits;
     Block tile = tile_at(job / splits);
+    if (schedule_.prefetches && !is_last_of_task) look_ahead(tile);
     if (split > 0) tile.beta = {0, 0};
     std::optional<Stage> out;
     if (schedule_.staging[kOut] != Staging::none) {
@@ -154,7 +163,7 @@ void run(const Context& context, const Schedule& schedule) {
          task = next.fetch_add(1, std::memory_order_relaxed)) {
       const std::int64_t first = task * schedule.jobs_per_task;
       const std::int64_t end = std::min(job_count, first + schedule.jobs_per_task);
-      for (std::int64_t job = first; job < end; ++job) jobs.run(job, stages);
+      for (std::int64_t job = first; job < end; ++job) jobs.run(job, job + 1 == end, stages);
     }
   });
   if (schedule.splits > 1) {

@@ -116,11 +116,16 @@ Stage::Stage(Block& block, Slot slot, Staging staging, void* buffer)
   Dim& down = slot == kB ? block.depth : block.rows;
   Dim& across = slot == kA ? block.depth : block.columns;
   const bool down_is_inner = staging == (slot == kB ? Staging::along_depth : Staging::along_rows);
-  lay_out(down_is_inner ? down : across);
-  lay_out(down_is_inner ? across : down);
+  Dim& inner = down_is_inner ? down : across;
+  Dim& outer = down_is_inner ? across : down;
+  // Matrices that must be transposed go side by side, so that a dense batch is one transposition.
+  const bool transposes = outer.strides[slot] == 1 && inner.strides[slot] != 1;
+  lay_out(inner);
+  if (!transposes) lay_out(outer);
   for (Dim* dim : {&block.summed, &block.batch}) {
     if (dim->strides[slot] != 0) lay_out(*dim);
   }
+  if (transposes) lay_out(outer);
   loop_ = folded(loop_);
   block.operands[slot].data = buffer;
   block.operands[slot].dtype = computed_dtype(array_.dtype);

@@ -72,9 +72,8 @@ class FirstElements {
   }
 
  private:
-  /// Narrower vectors have them only with AVX-512.
-  static constexpr bool kHasMasks =
-      HWY_ARCH_X86 && HWY_TARGET <= (sizeof(Vec) > 16 ? HWY_AVX2 : HWY_AVX3);
+  /// Elsewhere Highway's masked accesses touch the whole vector.
+  static constexpr bool kHasMasks = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2;
 
   std::int64_t count_;
   decltype(hn::FirstN(S::kTag, 0)) mask_;
