@@ -238,6 +238,8 @@ Case varied(Case c, std::mt19937& random) {
 /// Several blocks along each dimension that a kernel cuts, the last of them short.
 const std::vector<Case> kManyBlocks{
     {.rows = 3, .depth = 5, .columns = 3, .batch = 2500},
+    {.rows = 2, .depth = 8, .columns = 11, .batch = 5003},
+    {.rows = 2, .depth = 1100, .columns = 1001},
     {.rows = 4, .depth = 3, .columns = 5, .batch = 2, .summed = 3001},
     {.rows = 3001, .depth = 13, .columns = 17},
     {.rows = 301, .depth = 1, .columns = 270},
@@ -294,6 +296,15 @@ TEST(MatmulCpuPlan, SmallAndThinProductsGoToTheKernelThatReadsThemInPlace) {
   EXPECT_EQ(kernel_of({.rows = 4096, .depth = 4096, .columns = 1}), Kernel::dots);
   EXPECT_EQ(kernel_of({.rows = 4096, .depth = 4096, .columns = 4}), Kernel::dots);
   EXPECT_EQ(kernel_of({.rows = 1, .depth = 4096, .columns = 1}), Kernel::dots);
+}
+
+TEST(MatmulCpuPlan, PrefetchesOnlyWhatOverflowsTheCache) {
+  using enum cpu::matmul::Prefetch;
+  const auto prefetch = [](const Case& c) { return make_schedule(product_of(c), 1).prefetch; };
+  EXPECT_EQ(prefetch({.rows = 8, .depth = 8, .columns = 8, .batch = 100}), none);
+  EXPECT_EQ(prefetch({.rows = 8, .depth = 8, .columns = 8, .batch = 100000}), next_matrices);
+  EXPECT_EQ(prefetch({.rows = 4, .depth = 256, .columns = 256}), none);
+  EXPECT_EQ(prefetch({.rows = 4, .depth = 4096, .columns = 4096}), next_rows);
 }
 
 TEST(MatmulCpuPlan, SplitsOnlyLongSumsIntoFewResults) {

@@ -29,7 +29,10 @@ struct Block {
   Dim batch;
   Complex<double> alpha;
   Complex<double> beta;
-  std::array<Upcoming, 3> upcoming{};  ///< by Slot; only a hint
+
+  // Hints, for prefetching.
+  std::array<Upcoming, 3> upcoming{};  ///< by Slot
+  bool b_continues = false;            ///< the next block has the rows of b that follow
 
   [[nodiscard]] bool reads_out() const { return beta.re != 0 || beta.im != 0; }
 };

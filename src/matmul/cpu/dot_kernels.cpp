@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "matmul/cpu/kernels.hpp"
+#include "matmul/cpu/prefetch.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "matmul/cpu/dot_kernels.cpp"
@@ -103,6 +104,9 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const Block& given) {
   const T alpha = factor_as<T>(block.alpha);
   const T beta = factor_as<T>(block.beta);
   const bool reads_out = block.reads_out();
+  Prefetcher prefetcher(
+      block, 0, block.columns.size,
+      block.batch.size * ceil_div(block.columns.size, kColumns) * ceil_div(block.rows.size, kRows));
 
   for (std::int64_t matrix = 0; matrix < block.batch.size; ++matrix) {
     const T* a = block.operands[kA].as<T>() + matrix * block.batch.strides[kA];
@@ -110,6 +114,7 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const Block& given) {
     T* out = block.operands[kOut].as<T>() + matrix * block.batch.strides[kOut];
     for (std::int64_t column = 0; column < block.columns.size; column += kColumns) {
       for (std::int64_t row = 0; row < block.rows.size; row += kRows) {
+        prefetcher.take_turn();
         Dots<Stored, kRows, kColumns> sums{};
         for (std::int64_t term = 0; term < block.summed.size; ++term) {
           // Rows and columns past the end repeat the last one, and are not stored.

@@ -11,11 +11,22 @@
 
 namespace warpfuse::cpu::matmul {
 
+inline constexpr std::int64_t kCacheLine = 64;
+
+/// Fetches `kWidth` columns of as many rows of b again as `depth` has.
+template <int kWidth, class Stored>
+void prefetch_next_rows(const Stored* b, const Dim& depth) {
+  for (std::int64_t k = depth.size; k < 2 * depth.size; ++k) {
+    for (int column = 0; column < kWidth; column += kCacheLine / sizeof(Stored)) {
+      __builtin_prefetch(b + k * depth.strides[kB] + column, 0, 2);
+    }
+  }
+}
+
 class Prefetcher {
  public:
   /// Spreads the share of columns [first, first + columns) over `turns` calls of `take_turn`.
   Prefetcher(const Block& block, std::int64_t first, std::int64_t columns, std::int64_t turns) {
-    constexpr std::int64_t kCacheLine = 64;
     const std::int64_t most = std::ranges::max(block.upcoming, {}, &Upcoming::bytes).bytes;
     if (most == 0) return;
     lines_ = ceil_div(most * columns, block.columns.size * turns * kCacheLine);

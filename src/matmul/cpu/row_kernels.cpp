@@ -95,6 +95,9 @@ HWY_NOINLINE void multiply_panels(const Block& given, const Panels panels) {
       for (std::int64_t panel = 0; panel < panels.count; ++panel) {
         prefetcher.take_turn();
         const std::int64_t column = panel * kVectors * S::kWidth;
+        if (block.b_continues && row == 0) {
+          prefetch_next_rows<kVectors * S::kWidth>(b + column, block.depth);
+        }
         Vec sums[kRows][kVectors][S::kParts];
 #pragma GCC unroll 16
         for (int i = 0; i < kRows * kVectors; ++i) {
@@ -106,7 +109,7 @@ HWY_NOINLINE void multiply_panels(const Block& given, const Panels panels) {
           const Stored* b_row = b + term * block.summed.strides[kB] + column;
           for (std::int64_t k = block.depth.size; k > 0; --k) {
             Vec from_b[kVectors];
-#pragma GCC unroll 4
+#pragma GCC unroll 8
             for (int v = 0; v < kVectors; ++v) {
               const Stored* from = b_row + v * S::kWidth;
               from_b[v] = v == kVectors - 1 ? last.load(from) : load_whole<S>(from);
@@ -117,7 +120,7 @@ HWY_NOINLINE void multiply_panels(const Block& given, const Panels panels) {
               const int part = i % S::kParts;
               const Vec from_a =
                   hn::Set(S::kTag, reinterpret_cast<const Part*>(a_column + a_rows[r])[part]);
-#pragma GCC unroll 4
+#pragma GCC unroll 8
               for (int v = 0; v < kVectors; ++v) {
                 sums[r][v][part] = hn::MulAdd(from_a, from_b[v], sums[r][v][part]);
               }
@@ -175,8 +178,10 @@ void multiply_rows(const Block& block) {
       return multiply_panels<Stored, Narrow, kRows, 1>(block, {0, 1, block.columns.size});
     }
   }
+  // One row is bound by memory, which a wider panel keeps busier.
+  constexpr int kMostVectors = kSumRegisters / (kRows == 1 ? 2 : 4);
   constexpr int kSums = kSumRegisters / Simd<Computed<Stored>>::kParts;
-  multiply_columns<Stored, kRows, std::min(kSumRegisters / 4, kSums / kRows)>(block, 0);
+  multiply_columns<Stored, kRows, std::min(kMostVectors, kSums / kRows)>(block, 0);
 }
 
 Multiply row_kernel(DType dtype) {

@@ -18,18 +18,20 @@ constexpr int64_t kThin = 8;
 constexpr int64_t kDepthPerDot = 8;
 /// Rows of a large b that the row kernel reads side by side.
 constexpr int64_t kStreams = 8;
+/// Operands that take less than this are likely to be in a core's own cache already.
+constexpr int64_t kCacheBytes = 2 << 20;
 /// The widest vector of any target, which tiles are a multiple of.
 constexpr int64_t kVectorBytes = 64;
 
-/// OpenBLAS packs each tile's operands anew, which at this size is about 1% of the work.
+/// OpenBLAS packs each tile's operands anew, which matters little at this size.
 constexpr int64_t kLargestBlasSide = 2048;
 constexpr int64_t kLargestStagedSide = 512;
 constexpr int64_t kShortestSideToCut = 192;
 /// Staged tiles are cut for this many on any machine, so that a plan's scratch holds everywhere.
 constexpr int kNominalProcessors = 8;
 
-/// Work is counted in bytes moved, and a cycle moves about as many as it does vector products.
-constexpr int64_t kProductsPerByte = 4;
+/// Work is counted in bytes moved. The kernels multiply about this many in the time of one.
+constexpr int64_t kBytesMultipliedPerMove = 16;
 constexpr int64_t kTaskWork = 256 << 10;
 constexpr int64_t kMostSplits = 16;
 constexpr int64_t kMostStagingWorkers = 64;
@@ -56,13 +58,18 @@ Cut cut(int64_t size, int64_t limit, int64_t unit = 1) {
   return {length, ceil_div(size, length)};
 }
 
+/// A power of two, which common thread counts divide.
+int64_t splits_within(std::initializer_list<int64_t> limits) {
+  return std::bit_floor<std::uint64_t>(std::max<int64_t>(std::min(limits), 1));
+}
+
 int64_t block_work(const Schedule& s) {
   const int64_t bytes = element_bytes(s.product);
   const int64_t area = s.rows.length * s.columns.length;
   const int64_t terms = s.depth.length * s.summed.length;
   const int64_t parts = kind_of(s.product.dtype()) == Kind::complex ? 2 : 1;
   const int64_t moved = (area + terms * (s.rows.length + s.columns.length)) * bytes;
-  return s.batch.length * (moved + area * terms * parts * bytes / (4 * kProductsPerByte));
+  return s.batch.length * (moved + area * terms * parts * bytes / kBytesMultipliedPerMove);
 }
 
 bool suits_blas(const Product& p) {
@@ -102,8 +109,7 @@ void schedule_blas(Schedule& s, int processors) {
   const int64_t matrices = iteration_count(p.batch);
   const int64_t small_tiles =
       matrices * ceil_div(p.rows.size, kSplitSide) * ceil_div(p.columns.size, kSplitSide);
-  s.splits = std::bit_floor<std::uint64_t>(
-      std::max<int64_t>(1, std::min(kMostSplits / small_tiles, sum_length(p) / kShortestSplit)));
+  s.splits = splits_within({kMostSplits / small_tiles, sum_length(p) / kShortestSplit});
   stage_for_blas(s);
 
   const bool staged = s.staging != decltype(s.staging){};
@@ -119,8 +125,7 @@ void schedule_blas(Schedule& s, int processors) {
   s.batch = cut(p.batch[0].size, 1);
 
   // Until the jobs go round evenly, or so many times that it does not matter.
-  for (int64_t jobs;
-       jobs = s.tiles() * s.splits, jobs < 4 * processors && jobs % processors != 0;) {
+  while (s.jobs() % processors != 0 && s.jobs() < 4 * processors) {
     const bool taller = s.rows.length >= s.columns.length;
     Cut& longer = taller ? s.rows : s.columns;
     if (longer.length < kShortestSideToCut) break;
@@ -142,9 +147,47 @@ bool prefers_transposing(const Product& p) {
   return p.rows.size > 2 * kThin;
 }
 
-/// Whether the matrices lie end to end, or nearly, and overflow a core's own cache.
-bool streams_from_memory(const Product& p) {
-  constexpr int64_t kCacheBytes = 2 << 20;
+void stage_for_simd(Schedule& s) {
+  const Product& p = s.product;
+  const bool dots = s.kernel == Kernel::dots;
+  const Dim& lanes = dots ? p.depth : p.columns;
+  // The kernels can widen b themselves, which is best where they read long runs, and each once.
+  constexpr int64_t kLongRun = 128;
+  const bool widens_first = is_16_bit(p) && (p.rows.size > kThin || lanes.size < kLongRun);
+  if (widens_first || !is_contiguous(lanes, kB)) {
+    s.staging[kB] = dots ? Staging::along_depth : Staging::along_columns;
+  }
+  if (is_16_bit(p) || (dots && !is_contiguous(p.depth, kA))) {
+    const bool along_rows = !dots && runs_along(p.rows, p.depth, kA);
+    s.staging[kA] = along_rows ? Staging::along_rows : Staging::along_depth;
+  }
+  if (is_16_bit(p) || (!dots && !is_contiguous(p.columns, kOut))) {
+    s.staging[kOut] = Staging::along_columns;
+  }
+}
+
+/// Into blocks whose operands each have at most `room` elements, but for a b that is not staged.
+void cut_matrices_for_simd(Schedule& s, int64_t room) {
+  const Product& p = s.product;
+  const int64_t unit = kVectorBytes / element_bytes(p);
+  const int64_t few_rows = std::min(p.rows.size, kThin);
+  const bool stages_b = s.staging[kB] != Staging::none;
+  if (s.kernel == Kernel::dots) {
+    const int64_t few_columns = std::min(p.columns.size, kThin);
+    s.depth = cut(p.depth.size, room / (stages_b ? few_columns : few_rows), unit);
+    const int64_t columns = std::max(kThin, (stages_b ? room : 4 * room) / s.depth.length);
+    s.columns = cut(p.columns.size, std::min(columns, room / few_rows), kThin);
+  } else {
+    // A b that must be transposed is best read in whole cache lines.
+    const int64_t least = runs_along(p.depth, p.columns, kB) ? 2 * unit : kStreams;
+    s.depth = cut(p.depth.size, std::max(least, room / std::max(p.columns.size, few_rows)));
+    s.columns = cut(p.columns.size, room / std::max(few_rows, stages_b ? s.depth.length : 1), unit);
+  }
+  s.rows = cut(p.rows.size, room / std::max(s.depth.length, s.columns.length), kThin);
+}
+
+/// Whether the matrices lie end to end, or nearly, and overflow the cache.
+bool is_long_dense_batch(const Product& p) {
   const std::array areas{p.rows.size * p.columns.size, p.rows.size * sum_length(p),
                          sum_length(p) * p.columns.size};
   int64_t elements = 0;
@@ -156,53 +199,37 @@ bool streams_from_memory(const Product& p) {
   return elements * itemsize(p.dtype()) > kCacheBytes;
 }
 
+Prefetch prefetch_for(const Schedule& s) {
+  const Product& p = s.product;
+  if (s.rows.count * s.columns.count * s.steps() == 1) {
+    return is_long_dense_batch(p) ? Prefetch::next_matrices : Prefetch::none;
+  }
+  // On Zen 5, this halves the time of 8 rows by 4096², but slows one row that needs no widening.
+  const bool streams_b = s.kernel == Kernel::rows && s.staging[kB] == Staging::none &&
+                         s.depth.count > 1 && (p.rows.size > 1 || is_16_bit(p)) &&
+                         p.depth.size > kCacheBytes / itemsize(p.dtype()) / p.columns.size;
+  return streams_b ? Prefetch::next_rows : Prefetch::none;
+}
+
 void schedule_simd(Schedule& s) {
   if (prefers_transposing(s.product)) s.product = transposed(s.product);
   const Product& p = s.product;
-  const bool dots = suits_dots(p);
-  s.kernel = dots ? Kernel::dots : Kernel::rows;
-
-  const Dim& lanes = dots ? p.depth : p.columns;
-  const Staging along_lanes = dots ? Staging::along_depth : Staging::along_columns;
-  // The kernels widen b themselves, which is best where they read each long run about once.
-  const bool widens_b = is_16_bit(p) && (p.rows.size > kThin || lanes.size < 2 * kVectorBytes);
-  if (widens_b || !is_contiguous(lanes, kB)) s.staging[kB] = along_lanes;
-  if (is_16_bit(p) || (dots && !is_contiguous(p.depth, kA))) {
-    const bool along_rows = !dots && runs_along(p.rows, p.depth, kA);
-    s.staging[kA] = along_rows ? Staging::along_rows : Staging::along_depth;
-  }
-  if (is_16_bit(p) || (!dots && !is_contiguous(p.columns, kOut))) {
-    s.staging[kOut] = Staging::along_columns;
-  }
+  s.kernel = suits_dots(p) ? Kernel::dots : Kernel::rows;
+  stage_for_simd(s);
 
   const int64_t room = kStageBytes / element_bytes(p);
-  const int64_t unit = kVectorBytes / element_bytes(p);
-  const int64_t few_rows = std::min(p.rows.size, kThin);
-  const bool stages_b = s.staging[kB] != Staging::none;
-  if (dots) {
-    const int64_t few_columns = std::min(p.columns.size, kThin);
-    s.depth = cut(p.depth.size, room / (stages_b ? few_columns : few_rows), unit);
-    const int64_t columns = std::max(kThin, (stages_b ? room : 4 * room) / s.depth.length);
-    s.columns = cut(p.columns.size, std::min(columns, room / few_rows), kThin);
-  } else {
-    // A b that must be transposed is best read in whole cache lines.
-    const int64_t least = runs_along(p.depth, p.columns, kB) ? 2 * kVectorBytes / 4 : kStreams;
-    s.depth = cut(p.depth.size, std::max(least, room / std::max(p.columns.size, few_rows)));
-    s.columns = cut(p.columns.size, room / std::max(few_rows, stages_b ? s.depth.length : 1), unit);
-  }
-  s.rows = cut(p.rows.size, room / std::max(s.depth.length, s.columns.length), kThin);
+  cut_matrices_for_simd(s, room);
   const int64_t factor = s.depth.length * std::max(s.rows.length, s.columns.length);
   s.summed = cut(p.summed[0].size, room / factor);
-  s.prefetches = !dots && s.rows.count * s.columns.count * s.steps() == 1 && streams_from_memory(p);
+  s.prefetch = prefetch_for(s);
   const int64_t largest = std::max(factor * s.summed.length, s.rows.length * s.columns.length);
-  s.batch = cut(p.batch[0].size, (s.prefetches ? room / 2 : room) / largest);
+  s.batch =
+      cut(p.batch[0].size, (s.prefetch == Prefetch::next_matrices ? room / 2 : room) / largest);
 
-  // A split's sums are written and read again, which a sum this long hides.
+  // A split's sums are written and read again, which this many terms for each row hide.
   constexpr int64_t kShortestSplit = 128;
-  const int64_t steps_per_task = ceil_div(kTaskWork, block_work(s));
-  s.splits = std::bit_floor<std::uint64_t>(
-      std::max<int64_t>(1, std::min({kMostSplits / s.tiles(), s.steps() / steps_per_task,
-                                     sum_length(p) / (kShortestSplit * few_rows)})));
+  s.splits = splits_within({kMostSplits / s.tiles(), s.steps() / ceil_div(kTaskWork, block_work(s)),
+                            sum_length(p) / (kShortestSplit * std::min(p.rows.size, kThin))});
   if (s.splits > 1) s.staging[kOut] = Staging::along_columns;
 }
 
@@ -220,7 +247,7 @@ int64_t Schedule::steps() const {
   return depth.count * summed.count * iteration_count(outer_dims(product.summed));
 }
 
-int64_t Schedule::tasks() const { return ceil_div(tiles() * splits, jobs_per_task); }
+int64_t Schedule::tasks() const { return ceil_div(jobs(), jobs_per_task); }
 
 int64_t Schedule::stage_bytes(Slot slot) const {
   if (staging[slot] == Staging::none) return 0;
@@ -230,9 +257,7 @@ int64_t Schedule::stage_bytes(Slot slot) const {
   return round_up(batch.length * elements * element_bytes(product), kVectorBytes);
 }
 
-int64_t Schedule::partial_sum_bytes() const {
-  return splits > 1 ? tiles() * splits * stage_bytes(kOut) : 0;
-}
+int64_t Schedule::partial_sum_bytes() const { return splits > 1 ? jobs() * stage_bytes(kOut) : 0; }
 
 int64_t Schedule::worker_bytes() const {
   if (kernel != Kernel::blas) return 0;
@@ -259,7 +284,9 @@ Schedule make_schedule(const Product& product, int processors) {
   s.jobs_per_task = ceil_div(ceil_div(kTaskWork, block_work(s)), ceil_div(s.steps(), s.splits));
   // A task's first job is not prefetched.
   constexpr int64_t kPrefetchedJobs = 16;
-  if (s.prefetches) s.jobs_per_task = std::max(s.jobs_per_task, kPrefetchedJobs);
+  if (s.prefetch == Prefetch::next_matrices) {
+    s.jobs_per_task = std::max(s.jobs_per_task, kPrefetchedJobs);
+  }
   return s;
 }
 

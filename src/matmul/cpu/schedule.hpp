@@ -15,6 +15,9 @@ inline constexpr std::int64_t kStageBytes = 32 << 10;
 
 enum class Kernel : std::uint8_t { blas, rows, dots };
 
+/// What a SIMD kernel fetches as it works: the next job's matrices, or the next step's rows of b.
+enum class Prefetch : std::uint8_t { none, next_matrices, next_rows };
+
 /// One dimension, in pieces of one length but for the last.
 struct Cut {
   std::int64_t length = 1;
@@ -37,11 +40,11 @@ struct Schedule {
   /// With more than one, each job leaves its sums in scratch.
   std::int64_t splits = 1;
   std::int64_t jobs_per_task = 1;
-  /// Whether each job is the next stretch of a batch that is too large for the cache.
-  bool prefetches = false;
+  Prefetch prefetch = Prefetch::none;
 
   [[nodiscard]] std::int64_t tiles() const;
   [[nodiscard]] std::int64_t steps() const;
+  [[nodiscard]] std::int64_t jobs() const { return tiles() * splits; }
   [[nodiscard]] std::int64_t tasks() const;
 
   /// The most that a block of the operand takes once staged, or 0 if it is not.

@@ -73,7 +73,8 @@ class Jobs {
     const std::int64_t splits = schedule_.splits;
     const std::int64_t split = job % splits;
     Block tile = tile_at(job / splits);
-    if (schedule_.prefetches && !is_last_of_task) look_ahead(tile);
+    if (schedule_.prefetch == Prefetch::next_matrices && !is_last_of_task) look_ahead(tile);
+    tile.b_continues = schedule_.prefetch == Prefetch::next_rows;
     if (split > 0) tile.beta = {0, 0};
     std::optional<Stage> out;
     if (schedule_.staging[kOut] != Staging::none) {
@@ -149,7 +150,7 @@ void run(const Context& context, const Schedule& schedule) {
   const std::int64_t workers = std::min<std::int64_t>(schedule.most_workers(), get_num_threads());
   const Scratch scratch(context, schedule.scratch_bytes(workers));
   const Jobs jobs(schedule, scratch.as<std::byte>());
-  const std::int64_t job_count = schedule.tiles() * schedule.splits;
+  const std::int64_t job_count = schedule.jobs();
   const std::int64_t tasks = schedule.tasks();
 
   alignas(64) std::atomic<std::int64_t> next = workers;
