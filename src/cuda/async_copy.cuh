@@ -32,6 +32,13 @@ __device__ __forceinline__ void copy_async(unsigned target, const void* source, 
 /// `value` itself in a one-dimensional block, but the compiler cannot tell that all lanes agree.
 __device__ __forceinline__ unsigned per_lane(unsigned value) { return value ^ threadIdx.y; }
 
+/// Starts to fill 16 bytes: the first `bytes` from `source`, and the rest with zeros.
+__device__ __forceinline__ void copy_bytes_async(unsigned target, const void* source, int bytes) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(target), "l"(source),
+               "r"(bytes)
+               : "memory");
+}
+
 /// `copy_async` for four bytes, which pass through the L1 cache.
 __device__ __forceinline__ void copy_word_async(unsigned target, const void* source, bool wanted) {
   asm volatile(

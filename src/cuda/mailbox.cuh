@@ -2,32 +2,22 @@
 // receiver counts the bytes. Unlike a cluster barrier, this does not wait for global stores.
 #pragma once
 
-#include <cstdint>
-
-#include "cuda/async_copy.cuh"
+#include "cuda/barrier.cuh"
 
 namespace warpfuse::cuda {
 
 #if __CUDA_ARCH__ >= 900
 
 /// Lives in shared memory, at the same place in every block.
-class Mailbox {
+class Mailbox : Barrier {
  public:
   /// By one thread. The whole cluster then calls `announce`, and `await_others` before any `send`.
-  __device__ __forceinline__ void open() {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(shared_address(this)) : "memory");
-    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
-  }
+  __device__ __forceinline__ void open() { Barrier::open(1); }
   static __device__ __forceinline__ void announce() { __cluster_barrier_arrive_relaxed(); }
   static __device__ __forceinline__ void await_others() { __cluster_barrier_wait(); }
 
   /// By one thread, once for each delivery.
-  __device__ __forceinline__ void expect(int bytes) {
-    asm volatile(
-        "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)),
-        "r"(bytes)
-        : "memory");
-  }
+  using Barrier::expect;
 
   /// Writes `value` to where `slot` lies in another block.
   template <class T>
@@ -65,17 +55,7 @@ class Mailbox {
   }
 
   /// Deliveries count from 0.
-  __device__ __forceinline__ void await(int delivery) {
-    unsigned arrived = 0;
-    while (arrived == 0) {
-      asm volatile(
-          "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.b32 %0, 1, "
-          "0, p; }"
-          : "=r"(arrived)
-          : "r"(shared_address(this)), "r"(delivery & 1)
-          : "memory");
-    }
-  }
+  using Barrier::await;
 
  private:
   static __device__ __forceinline__ unsigned in_block(int block, const void* pointer) {
@@ -85,8 +65,6 @@ class Mailbox {
         : "r"(shared_address(pointer)), "r"(block));
     return address;
   }
-
-  std::uint64_t barrier_;
 };
 
 #endif

@@ -67,7 +67,9 @@ class RowMerger {
       : teams_(teams), pieces_(pieces) {
 #if __CUDA_ARCH__ >= 900
     if (pieces.pass != Pass::clustered) return;
-    if (threadIdx.x < 2) shared().mailboxes[threadIdx.x].open();
+    if (threadIdx.x == 0) {
+      for (Mailbox& mailbox : shared().mailboxes) mailbox.open();
+    }
     Mailbox::announce();
 #endif
   }
