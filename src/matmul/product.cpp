@@ -115,6 +115,8 @@ Product make_product(const View& a, const View& b, const View& out, const Matmul
   fold_signs(product);
 
   SortedAxes axes = sort_axes(a, b, out);
+  // As in the BLAS, whose routes could not do otherwise.
+  if (product.alpha.re == 0 && product.alpha.im == 0) axes.summed = {{0, {}}};
   for (Loop* loop : {&axes.rows, &axes.columns, &axes.summed, &axes.batch}) {
     turn_forwards(*loop, product);
   }

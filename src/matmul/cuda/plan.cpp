@@ -1,0 +1,114 @@
+#include "matmul/cuda/plan.hpp"
+
+#include <algorithm>
+#include <limits>
+
+#include "core/scratch.hpp"
+#include "matmul/cuda/costs.hpp"
+#include "matmul/cuda/library_call.hpp"
+
+namespace warpfuse::matmul_family {
+namespace {
+
+constexpr double kNever = std::numeric_limits<double>::infinity();
+
+/// The operands that some route might take more gladly as copies.
+Packs worth_packing(const Survey& survey) {
+  const Product& product = survey.product;
+  const bool nested = product.batch.size() + product.summed.size() > 0;
+  const auto awkward = [&](const Lines& lines, const Operand& operand) {
+    return nested || operand.conjugate || !lines.dense || !lines.aligned() ||
+           (lines.count > 1 && lines.stride < lines.length);
+  };
+  if (product.depth.size == 0) return {};
+  return {awkward(survey.out, product.out), awkward(survey.a, product.a),
+          awkward(survey.b, product.b)};
+}
+
+double packing_microseconds(const Packed& packed, Packs packs) {
+  double total = 0;
+  for (const auto slot : {kOut, kA, kB}) {
+    if (!packs[slot]) continue;
+    if (slot != kOut || packed.product.reads_out()) total += microseconds(packed.copies[slot]);
+    if (slot == kOut) total += microseconds(packed.copies[slot].reversed());
+  }
+  return total;
+}
+
+template <class Visit>
+void visit_routes(const Survey& survey, bool hopper, Packs packs, double packing,
+                  const Visit& visit) {
+  const Product other_way = transposed(survey.product);
+  for (const bool transposes : {false, true}) {
+    const Survey facing = transposes ? Survey(other_way) : survey;
+    Routes routes;
+    add_direct_routes(facing, routes);
+    if (survey.product.depth.size > 0) {
+      add_tile_routes(facing, routes);
+      if (hopper) add_warpgroup_routes(facing, routes);
+      add_library_routes(facing, routes);
+    }
+    for (Route& route : routes) {
+      route.transposes = transposes;
+      route.microseconds += packing;
+      visit(Plan{packs, route});
+    }
+  }
+}
+
+/// Skips packings that cannot take less than `to_beat`, which `visit` may lower.
+template <class Visit>
+void visit_plans(const Product& product, bool hopper, const double& to_beat, const Visit& visit) {
+  const Survey survey(product);
+  visit_routes(survey, hopper, {}, 0, visit);
+  const Packs allowed = worth_packing(survey);
+  for (unsigned choice = 1; choice < 8; ++choice) {
+    const Packs packs{(choice & 4U) != 0, (choice & 1U) != 0, (choice & 2U) != 0};
+    const bool useless = std::ranges::any_of(std::array{kOut, kA, kB}, [&](Product::Slot slot) {
+      return packs[slot] && !allowed[slot];
+    });
+    if (useless || least_microseconds(survey, packs) >= to_beat) continue;
+    const Packed packed(product, packs);
+    visit_routes(Survey(packed.product), hopper, packs, packing_microseconds(packed, packs), visit);
+  }
+}
+
+}  // namespace
+
+Plan best_plan(const Product& product, bool hopper) {
+  Plan best;
+  best.route.microseconds = kNever;
+  visit_plans(product, hopper, best.route.microseconds, [&](const Plan& plan) {
+    if (plan.route.microseconds < best.route.microseconds) best = plan;
+  });
+  return best;
+}
+
+void for_each_plan(const Product& product, bool hopper,
+                   const std::function<void(const Plan&)>& visit) {
+  visit_plans(product, hopper, kNever, visit);
+}
+
+MatmulPlan summary_of(const Product& product, const Plan& plan) {
+  constexpr std::array<std::string_view, 4> kNames{"direct", "tiles", "warpgroups", "cublaslt"};
+  const Route& route = plan.route;
+  const Packed packed(product, plan.packs);
+  const Product run = route.transposes ? transposed(packed.product) : packed.product;
+  std::size_t scratch = workspace_bytes(PartialSums(run, route.splits).bytes);
+  for (const std::int64_t bytes : packed.bytes) scratch += workspace_bytes(bytes);
+  if (std::holds_alternative<Library>(route.kernel)) {
+    scratch += LibraryCall(run, route.splits).most_scratch_bytes();
+  }
+  return {.route = kNames[route.kernel.index()],
+          .packs_a = plan.packs[kA],
+          .packs_b = plan.packs[kB],
+          .packs_out = plan.packs[kOut],
+          .splits = static_cast<int>(route.splits),
+          .scratch_bytes = scratch};
+}
+
+MatmulPlan cuda_plan(const Product& product, bool hopper) {
+  return summary_of(product, best_plan(product, hopper));
+}
+
+}  // namespace warpfuse::matmul_family

@@ -1,0 +1,31 @@
+// Chooses what to pack and which route to take, by estimates of their time. It is a pure function
+// of the product's shapes, strides and alignment, so a call always adds in the same order.
+#pragma once
+
+#include <functional>
+
+#include "matmul/cuda/packing.hpp"
+#include "matmul/cuda/routes.hpp"
+#include "warpfuse/context.hpp"
+
+namespace warpfuse::matmul_family {
+
+struct Plan {
+  Packs packs{};
+  Route route;  ///< its time includes the copies'
+};
+
+Plan best_plan(const Product& product, bool hopper);
+/// The same, from a small cache of this thread's.
+Plan remembered_plan(const Product& product, bool hopper);
+
+/// Every plan that `best_plan` chooses among.
+void for_each_plan(const Product& product, bool hopper,
+                   const std::function<void(const Plan&)>& visit);
+
+MatmulPlan summary_of(const Product& product, const Plan& plan);
+
+/// On the current device. Only a CUDA build has it.
+void run(const Context& context, const Product& product, const Plan& plan);
+
+}  // namespace warpfuse::matmul_family

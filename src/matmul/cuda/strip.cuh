@@ -1,0 +1,222 @@
+// Writes the 16 rows of sums that a warp's tensor cores hold, with 16-byte stores at any alignment.
+//
+// The rows pass through shared memory, where each lies at the same place in its 16 bytes as it
+// will in out.
+#pragma once
+
+#include <cstdint>
+
+#include "cuda/pairs.cuh"
+#include "cuda/tiling.hpp"
+#include "matmul/cuda/results.cuh"
+#include "matmul/cuda/staging.hpp"
+
+namespace warpfuse::matmul_family {
+
+template <class Stored>
+struct StripResults : Results<Stored> {
+  StripResults(const Product& product, void* partial_sums)
+      : Results<Stored>(product, partial_sums) {
+    const Lines lines = lines_of(product, kOut);
+    in_rows = lines.dense && !lines.across;
+    aligned = !in_rows || lines.aligned();
+  }
+
+  bool in_rows;  ///< a row's elements are neighbours
+  bool aligned;  ///< or not `in_rows`: either way rows are staged at multiples of 16 bytes
+};
+
+/// The first element of a strip, which may lie past out's last row or column.
+struct StripPlace {
+  std::int64_t out_offset;  ///< of its matrix
+  int split;
+  int matrix;
+  int row;
+  int column;
+};
+
+template <class Stored, int Width>
+class Strip {
+ public:
+  /// As `multiply_add` leaves them.
+  using Sums = float[Width / 8][4];
+
+  /// The whole warp calls it. `staging` has strip_bytes(Width).
+  static __device__ __forceinline__ void write(const StripResults<Stored>& results,
+                                               const StripPlace& place, const Sums& sums,
+                                               unsigned char* staging) {
+    if (place.row >= results.rows || place.column >= results.columns) return;
+    const Strip strip(results, place, staging);
+    if (results.partials != nullptr) return strip.write_partials(place, sums);
+    if (results.reads_out) {
+      strip.for_each_element([](const Stored* out, Stored* staged) { *staged = *out; });
+      __syncwarp();
+    }
+    strip.stage(sums);
+    __syncwarp();
+    strip.send();
+    __syncwarp();
+  }
+
+ private:
+  static constexpr int kPitch = line_bytes(Width);
+  static constexpr int kPack = cuda::kPackBytes / sizeof(Stored);
+
+  __device__ __forceinline__ Strip(const StripResults<Stored>& results, const StripPlace& place,
+                                   unsigned char* staging)
+      : results_(results),
+        out_(results.out + place.out_offset + place.row * results.row_stride +
+             place.column * results.column_stride),
+        staging_(staging),
+        rows_(min(kStripRows, static_cast<int>(results.rows) - place.row)),
+        columns_(min(Width, static_cast<int>(results.columns) - place.column)),
+        one_run_(!results.aligned && results.row_stride == columns_) {}
+
+  static __device__ __forceinline__ int lane() { return threadIdx.x % cuda::kWarp; }
+
+  static __device__ __forceinline__ int past_alignment(const Stored* address) {
+    return reinterpret_cast<std::uintptr_t>(address) % cuda::kPackBytes;
+  }
+
+  __device__ __forceinline__ Stored* staged_row(int row) const {
+    int offset = row * kPitch;
+    if (!results_.aligned) {
+      offset = one_run_ ? past_alignment(out_) + row * columns_ * static_cast<int>(sizeof(Stored))
+                        : offset + past_alignment(out_ + row * results_.row_stride);
+    }
+    return reinterpret_cast<Stored*>(staging_ + offset);
+  }
+
+  __device__ __forceinline__ void write_partials(const StripPlace& place, const Sums& sums) const {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int row = lane() / 4 + 8 * half;
+      const int column = 2 * (lane() % 4);
+      float* first =
+          results_.partial_row(place.split, place.matrix, place.row + row) + place.column + column;
+#pragma unroll
+      for (int j = 0; j < Width / 8; ++j) {
+        if (row < rows_ && column + 8 * j < columns_) {
+          *reinterpret_cast<float2*>(first + 8 * j) = {sums[j][2 * half], sums[j][2 * half + 1]};
+        }
+      }
+    }
+  }
+
+  /// With lanes along whichever axis is closer in out.
+  template <class Move>
+  __device__ __forceinline__ void for_each_element(const Move& move) const {
+    const bool down = abs(results_.row_stride) < abs(results_.column_stride) && rows_ > 1;
+#pragma unroll 4
+    for (int i = lane(); i < (down ? kStripRows * columns_ : rows_ * Width); i += cuda::kWarp) {
+      const int row = down ? i % kStripRows : i / Width;
+      const int column = down ? i / kStripRows : i % Width;
+      if (row < rows_ && column < columns_) {
+        move(out_ + row * results_.row_stride + column * results_.column_stride,
+             staged_row(row) + column);
+      }
+    }
+  }
+
+  __device__ __forceinline__ void stage(const Sums& sums) const {
+    const int column = 2 * (lane() % 4);
+    // In one run, what lies past a row's end is the next row.
+    const int room = (one_run_ ? columns_ : Width) - column;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      Stored* first = staged_row(lane() / 4 + 8 * half) + column;
+      const auto pair = [&](int j) {
+        return cuda::round_pair<Stored>(results_.alpha * sums[j][2 * half],
+                                        results_.alpha * sums[j][2 * half + 1]);
+      };
+      if (results_.reads_out) {
+#pragma unroll
+        for (int j = 0; j < Width / 8; ++j) {
+#pragma unroll
+          for (int e = 0; e < 2; ++e) {
+            Stored* staged = first + 8 * j + e;
+            if (8 * j + e < room) *staged = results_.finished(sums[j][2 * half + e], staged);
+          }
+        }
+      } else if (results_.aligned) {
+#pragma unroll
+        for (int j = 0; j < Width / 8; ++j)
+          *reinterpret_cast<std::uint32_t*>(first + 8 * j) = pair(j);
+      } else {
+#pragma unroll
+        for (int j = 0; j < Width / 8; ++j) {
+          const std::uint32_t both = pair(j);
+          if (8 * j < room) first[8 * j].bits = static_cast<std::uint16_t>(both);
+          if (8 * j + 1 < room) first[8 * j + 1].bits = static_cast<std::uint16_t>(both >> 16U);
+        }
+      }
+    }
+  }
+
+  /// By `Lanes` lanes, of which this is number `member`.
+  template <int Lanes>
+  static __device__ __forceinline__ void send_run(Stored* to, const Stored* from, int count,
+                                                  int member) {
+    const int head = min(count, (kPack - past_alignment(to) / 2) % kPack);
+    const int tail = head + (count - head) / kPack * kPack;
+#pragma unroll 1
+    for (int i = head + member * kPack; i < tail; i += Lanes * kPack) {
+      *reinterpret_cast<uint4*>(to + i) = *reinterpret_cast<const uint4*>(from + i);
+    }
+#pragma unroll 1
+    for (int i = member; i < head + count - tail; i += Lanes) {
+      const int element = i < head ? i : i - head + tail;
+      to[element] = from[element];
+    }
+  }
+
+  __device__ __forceinline__ void send() const {
+    constexpr int kLanes = Width / kPack;  // for each row
+    constexpr int kRowsAtOnce = cuda::kWarp / kLanes;
+    const int first_row = lane() / kLanes;
+    const int member = lane() % kLanes;
+    if (!results_.in_rows) {
+      for_each_element([](Stored* out, const Stored* staged) { *out = *staged; });
+    } else if (results_.aligned && columns_ % kPack == 0) {
+      Stored* to = out_ + first_row * results_.row_stride + member * kPack;
+      const unsigned char* from = staging_ + first_row * kPitch + member * cuda::kPackBytes;
+#pragma unroll
+      for (int row = 0; row < kStripRows; row += kRowsAtOnce) {
+        if (first_row + row < rows_ && member * kPack < columns_) {
+          *reinterpret_cast<uint4*>(to + row * results_.row_stride) =
+              *reinterpret_cast<const uint4*>(from + row * kPitch);
+        }
+      }
+    } else if (one_run_) {
+      send_run<cuda::kWarp>(out_, staged_row(0), rows_ * columns_, lane());
+    } else {
+      constexpr int kFewer = std::min(kLanes, 8);  // the ends of a row occupy eight
+#pragma unroll 1
+      for (int row = lane() / kFewer; row < rows_; row += cuda::kWarp / kFewer) {
+        send_run<kFewer>(out_ + row * results_.row_stride, staged_row(row), columns_,
+                         lane() % kFewer);
+      }
+    }
+  }
+
+  const StripResults<Stored>& results_;
+  Stored* out_;
+  unsigned char* staging_;
+  int rows_;
+  int columns_;
+  bool one_run_;  ///< the rows follow each other without a gap
+};
+
+/// Moves each strip up by one, and zeros in behind. A loop over strips then needs no unrolling.
+template <int Strips, int Squares>
+__device__ __forceinline__ void drop_first_strip(float (&sums)[Strips][Squares][4]) {
+#pragma unroll
+  for (int i = 0; i < Strips; ++i) {
+#pragma unroll
+    for (int e = 0; e < 4 * Squares; ++e) {
+      sums[i][e / 4][e % 4] = i + 1 < Strips ? sums[(i + 1) % Strips][e / 4][e % 4] : 0;
+    }
+  }
+}
+
+}  // namespace warpfuse::matmul_family
