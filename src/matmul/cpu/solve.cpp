@@ -178,8 +178,8 @@ void run(const Context& context, const Schedule& schedule) {
 namespace warpfuse {
 
 template <>
-void cpu::solve(const Context& context, const matmul_family::Product& product) {
-  matmul::run(context, matmul::make_schedule(product, matmul::processors()));
+void cpu::solve(const Context& context, const matmul_family::Product& problem) {
+  matmul::run(context, matmul::make_schedule(problem, matmul::processors()));
 }
 
 }  // namespace warpfuse
