@@ -73,7 +73,7 @@ copy_lines(const __grid_constant__ LinesParams p) {
   for (int i = 0; i < kPacksAtOnce; ++i) {
 #pragma unroll
     for (int e = 0; e < kWidth; ++e) {
-      const bool inside = e >= pieces[i].begin && e < pieces[i].end;
+      const bool inside = p.from != nullptr && e >= pieces[i].begin && e < pieces[i].end;
       values[i][e] = inside ? load(pieces[i].from + e * p.line.from_stride) : Bits{};
     }
   }

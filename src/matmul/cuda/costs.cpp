@@ -44,22 +44,24 @@ double microseconds(const Survey& s, const Tiles& t, std::int64_t splits) {
 double microseconds(const Survey& s, const Warpgroups& w, std::int64_t splits) {
   const double steps = real(ceil_div(s.steps(64), splits));
   return 3 +
-         std::hypot(real(ceil_div(w.tiles(s) * splits, 132)) * std::max(steps * 0.4, 0.8),
+         std::hypot(real(ceil_div(w.tiles(s) * splits, 132)) * std::max(steps * 0.44, 0.8) *
+                        (w.row_boxes == 1 ? 0.65 : 1),
                     s.bytes() / 2.9e6) +
          finish(s, splits);
 }
 
 double microseconds(const Survey& s, const LibraryShape& l, std::int64_t splits) {
   const bool half = itemsize(l.dtype) == 2;
-  const bool aligned = std::min({l.a.alignment, l.b.alignment, l.out.alignment}) == 16;
+  const bool aligned = std::min({l.a.alignment, l.b.alignment, l.out.alignment}) == 16 &&
+                       (l.a.length | l.b.length | l.out.length) % 8 == 0;
   const double rate = half                                ? (aligned ? 380e6 : 80e6)
                       : kind_of(l.dtype) == Kind::complex ? 6.5e6
                                                           : 25e6;
   const double depth = real(s.product.depth.size * s.terms) / real(splits);
-  return 2.3 + (l.listed ? 2 : 0) +
-         std::hypot(
-             real(l.matrices * round_up(l.out.length, 8) * round_up(l.out.lines, 8)) * depth / rate,
-             s.bytes() / 2.9e6) +
+  return 2.8 + real(l.matrices) * 0.002 + (l.listed ? 2 : 0) +
+         std::hypot(real(l.matrices * round_up(l.out.length, 32) * round_up(l.out.lines, 8)) *
+                        depth / rate,
+                    s.bytes() / 2.9e6) +
          finish(s, splits);
 }
 
@@ -68,7 +70,7 @@ double microseconds(const Copy& copy) {
 }
 
 double least_microseconds(const Survey& s, Packs packs) {
-  return 1.5 * (1 + packs[0] + packs[1] + packs[2]) + s.bytes() / 3e6;
+  return 1.5 * (1 + packs[kOut] + packs[kA] + packs[kB]) + s.bytes() / 3e6;
 }
 
 }  // namespace warpfuse::matmul_family

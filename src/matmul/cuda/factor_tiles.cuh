@@ -17,20 +17,14 @@ struct TiledFactor {
   TiledFactor(const Product& product, Product::Slot slot, const Lines& lines)
       : data(product.operand_in(slot).as<const char>()),
         line_stride(2 * lines.stride),
-        across_stride(2 * (slot == kA ? product.rows : product.columns).strides[slot]),
-        depth_stride(2 * product.depth.strides[slot]),
-        across(lines.across),
         aligned(lines.aligned()) {}
 
   const char* data;
   std::int64_t line_stride;
-  std::int64_t across_stride;
-  std::int64_t depth_stride;
-  bool across;
   bool aligned;
 };
 
-/// The 16 bytes that start `bytes` into `low`, and go on into `high`.
+/// The 16 bytes that start `bytes` (modulo 16) into `low`, and go on into `high`.
 __device__ __forceinline__ uint4 shifted(uint4 low, uint4 high, unsigned bytes) {
   unsigned words[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
 #pragma unroll
@@ -41,89 +35,90 @@ __device__ __forceinline__ uint4 shifted(uint4 low, uint4 high, unsigned bytes) 
   return {join(0), join(1), join(2), join(3)};
 }
 
-/// `Count` lines of `Length` elements, shared among a block's threads.
-template <int Count, int Length, int Threads>
-struct LineCopies {
-  static constexpr int kPacks = 2 * Length / cuda::kPackBytes;
-  static constexpr int kLinesAtOnce = Threads / kPacks;
-  static constexpr int kPitch = line_bytes(Length);
-  static_assert(kLinesAtOnce % 8 == 0, "a thread's lines must all be aligned alike");
-  static_assert(Count % kLinesAtOnce == 0 && kPacks <= cuda::kWarp);
+/// `Side` rows of a, or columns of b, by `Depth`, shared among a block's threads. Each thread
+/// copies the same 16 bytes of several lines, which are aligned alike.
+template <int Side, int Depth, bool kAcross, int Threads>
+class FactorTile {
+ public:
+  static constexpr int kBytes = factor_bytes(Side, Depth, kAcross);
 
-  static __device__ __forceinline__ int own_offset() {
-    return threadIdx.x / kPacks * kPitch + threadIdx.x % kPacks * cuda::kPackBytes;
+  /// The bytes from a matrix's start to an element.
+  static __device__ __forceinline__ std::int64_t offset(const TiledFactor& factor, unsigned side,
+                                                        unsigned depth) {
+    return (kAcross ? depth : side) * factor.line_stride + 2 * (kAcross ? side : depth);
   }
 
-  /// Zeros fill what lies past `count` and `length`. Returns how far off their alignment this
-  /// thread's lines start.
-  static __device__ __forceinline__ unsigned start(const TiledFactor& factor, const char* first,
-                                                   int count, int length, unsigned tile) {
-    const int line = threadIdx.x / kPacks;
-    const int offset = threadIdx.x % kPacks * cuda::kPackBytes;
-    const char* from = first + line * factor.line_stride;
-    const int shift = reinterpret_cast<std::uintptr_t>(from) % cuda::kPackBytes;
-    from += offset - shift;
-    const int left = shift + 2 * min(length, Length) - offset;
-    const auto copy = [&](int skip) {
-      const int bytes = max(0, min(left - skip, cuda::kPackBytes));
-#pragma unroll
-      for (int i = 0; i < Count; i += kLinesAtOnce) {
-        cuda::copy_bytes_async(tile + own_offset() + i * kPitch + skip,
-                               from + i * factor.line_stride + skip, line + i < count ? bytes : 0);
-      }
+  /// From a tile's first element to this thread's.
+  static __device__ __forceinline__ std::int64_t own_offset(const TiledFactor& factor) {
+    return line() * factor.line_stride + pack() * cuda::kPackBytes;
+  }
+
+  /// `side` and `depth` are what is left of the matrix, and zeros fill the rest of the depth.
+  /// Returns how far off their alignment this thread's lines start.
+  static __device__ __forceinline__ unsigned start(const TiledFactor& factor, const char* own,
+                                                   int side, int depth, unsigned tile) {
+    const int lines_left = (kAcross ? depth : side) - line();
+    const int shift = reinterpret_cast<std::uintptr_t>(own) % cuda::kPackBytes;
+    const int line_end = shift + 2 * min(kAcross ? side : depth, kLength);
+    own -= shift;
+    tile += place_in_tile();
+    const auto copy = [&](int pass, int skip) {
+      const int lines = pass * kLinesAtOnce;
+      const int bytes = max(0, min(line_end - pack() * cuda::kPackBytes - skip, cuda::kPackBytes));
+      if (!kAcross && lines >= lines_left) return;  // only sums that are dropped depend on it
+      cuda::copy_bytes_async(tile + lines * kPitch + skip, own + lines * factor.line_stride + skip,
+                             !kAcross || lines < lines_left ? bytes : 0);
     };
-    copy(0);
-    if (!factor.aligned && threadIdx.x % kPacks == kPacks - 1) copy(cuda::kPackBytes);
+#pragma unroll
+    for (int pass = 0; pass < kPasses; ++pass) copy(pass, 0);
+    // The ends of the lines, by one thread for each pass.
+    if (!factor.aligned && pack() < kPasses) copy(pack(), (kPacks - pack()) * cuda::kPackBytes);
     return shift;
   }
 
+  /// Once the warp's copies have arrived.
   static __device__ __forceinline__ void align(unsigned char* tile, unsigned shift) {
-    uint4 packs[Count / kLinesAtOnce];
-    const auto own = [&](int i) {
-      return reinterpret_cast<uint4*>(tile + own_offset() + i * kLinesAtOnce * kPitch);
+    uint4 packs[kPasses];
+    const auto own = [&](int pass) {
+      return reinterpret_cast<uint4*>(tile + place_in_tile() + pass * kLinesAtOnce * kPitch);
     };
     __syncwarp();
 #pragma unroll
-    for (int i = 0; i < Count / kLinesAtOnce; ++i) packs[i] = shifted(own(i)[0], own(i)[1], shift);
+    for (int i = 0; i < kPasses; ++i) packs[i] = shifted(own(i)[0], own(i)[1], shift);
     __syncwarp();
 #pragma unroll
-    for (int i = 0; i < Count / kLinesAtOnce; ++i) *own(i) = packs[i];
-  }
-};
-
-/// `Side` rows of a, or columns of b, by `Depth`.
-template <int Side, int Depth, int Threads>
-struct FactorTile {
-  using Along = LineCopies<Side, Depth, Threads>;
-  using Across = LineCopies<Depth, Side, Threads>;
-
-  static __device__ __forceinline__ unsigned start(const TiledFactor& factor, const char* first,
-                                                   int side, int depth, unsigned tile) {
-    return factor.across ? Across::start(factor, first, depth, side, tile)
-                         : Along::start(factor, first, side, depth, tile);
-  }
-
-  /// Once this thread's copies have arrived.
-  static __device__ __forceinline__ void align(const TiledFactor& factor, unsigned char* tile,
-                                               unsigned shift) {
-    if (factor.aligned) return;
-    factor.across ? Across::align(tile, shift) : Along::align(tile, shift);
+    for (int i = 0; i < kPasses; ++i) *own(i) = packs[i];
   }
 
   /// The 16×16 square at (side, depth): as a's operand of `multiply_add`, or as two of b's.
-  template <bool kAcross, Product::Slot kSlot>
+  template <Product::Slot kSlot>
   static __device__ __forceinline__ void load(unsigned (&matrices)[4], unsigned tile, int side,
                                               int depth) {
-    const int line = threadIdx.x % 8;
+    const int within = threadIdx.x % 8;
     const int odd = threadIdx.x & 8U;
     const int late = (threadIdx.x & 16U) / 2;
     side += kSlot == kA ? odd : late;
     depth += kSlot == kA ? late : odd;
     if constexpr (kAcross) {
-      cuda::load_transposed(matrices, tile + (depth + line) * Across::kPitch + 2 * side);
+      cuda::load_transposed(matrices, tile + (depth + within) * kPitch + 2 * side);
     } else {
-      cuda::load_matrices(matrices, tile + (side + line) * Along::kPitch + 2 * depth);
+      cuda::load_matrices(matrices, tile + (side + within) * kPitch + 2 * depth);
     }
+  }
+
+ private:
+  static constexpr int kLength = kAcross ? Side : Depth;
+  static constexpr int kPitch = line_bytes(kLength);
+  static constexpr int kPacks = 2 * kLength / cuda::kPackBytes;  // of a line
+  static constexpr int kLinesAtOnce = Threads / kPacks;
+  static constexpr int kPasses = (kAcross ? Depth : Side) / kLinesAtOnce;
+  static_assert(kLinesAtOnce % 8 == 0, "or a thread's lines would not be aligned alike");
+  static_assert(0 < kPasses && kPasses <= kPacks && kPacks <= cuda::kWarp);
+
+  static __device__ __forceinline__ int line() { return threadIdx.x / kPacks; }
+  static __device__ __forceinline__ int pack() { return threadIdx.x % kPacks; }
+  static __device__ __forceinline__ int place_in_tile() {
+    return line() * kPitch + pack() * cuda::kPackBytes;
   }
 };
 

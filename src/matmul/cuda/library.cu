@@ -119,11 +119,11 @@ class Choice {
     Owned<cublasLtMatmulPreference_t> wishes(made, lt_.MatmulPreferenceDestroy);
     const auto setter = lt_.MatmulPreferenceSetAttribute;
     set(setter, wishes, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, shape.workspace_bytes);
-    // The other ways to join split sums round each piece to out's dtype.
-    if (itemsize(shape.out_dtype) == 2) {
-      set(setter, wishes, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
-          CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
-    }
+    // The other ways to join split sums round each piece to out's dtype, or make the pieces wait
+    // for each other, which took up to four times as long.
+    set(setter, wishes, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+        CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE |
+            (itemsize(shape.out_dtype) > 2 ? CUBLASLT_REDUCTION_SCHEME_OUTPUT_TYPE : 0));
     set(setter, wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, shape.b.alignment);
     set(setter, wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, shape.a.alignment);
     set(setter, wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, shape.out.alignment);

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/integer_math.hpp"
+#include "cuda/tiling.hpp"
 #include "matmul/cuda/layout.hpp"
 
 namespace warpfuse::matmul_family {
@@ -72,7 +73,8 @@ std::int64_t padded(std::int64_t length, DType dtype) {
 }
 
 /// Gives one operand the strides of its copy, lists the moves in `moves`, and counts the elements.
-std::int64_t lay_out(const Product& product, Product::Slot slot, Axes& axes, Loop& moves) {
+std::int64_t lay_out(const Product& product, Product::Slot slot, Packs packs, Axes& axes,
+                     Loop& moves) {
   Loop* inner = slot == kOut ? &axes.columns : &axes.depth;
   Loop* outer = slot == kB ? &axes.columns : &axes.rows;
   // Keeping the direction of the lines makes the copy cheaper. One line beats many of one element.
@@ -81,6 +83,7 @@ std::int64_t lay_out(const Product& product, Product::Slot slot, Axes& axes, Loo
   if (iteration_count(*inner) == 1) std::swap(inner, outer);
 
   std::int64_t stride = 1;
+  std::int64_t line = 1;
   for (Loop* loop : {inner, outer, &axes.summed, &axes.batch}) {
     const bool in_matrix = loop == inner || loop == outer;
     for (Dim& dim : *loop) {
@@ -88,7 +91,9 @@ std::int64_t lay_out(const Product& product, Product::Slot slot, Axes& axes, Loo
       moves.push_back({dim.size, {stride, dim.strides[slot]}});
       dim.strides[slot] = std::exchange(stride, stride * dim.size);
     }
-    if (loop == inner) stride = padded(stride, product.dtype());
+    if (loop == inner) line = stride = padded(stride, product.dtype());
+    if (loop == outer && packs.pads)
+      stride = line * round_up(stride / line, cuda::pack_width(product.dtype()));
   }
   return stride;
 }
@@ -124,8 +129,8 @@ Packed::Packed(const Product& original, Packs packs) : product(original) {
   for (const auto slot : {kOut, kA, kB}) {
     if (!packs[slot]) continue;
     Loop moves;
-    bytes[slot] =
-        round_up(lay_out(original, slot, axes, moves) * itemsize(original.dtype()), kLineBytes);
+    bytes[slot] = round_up(lay_out(original, slot, packs, axes, moves) * itemsize(original.dtype()),
+                           kLineBytes);
     operand_in(product, slot) = {nullptr, original.dtype()};
     copies[slot] = {product.operand_in(slot), original.operand_in(slot), folded(moves)};
   }
@@ -134,6 +139,30 @@ Packed::Packed(const Product& original, Packs packs) : product(original) {
   product.depth = joined(axes.depth);
   product.batch = folded_unless_empty(axes.batch);
   product.summed = folded_unless_empty(axes.summed);
+  if (!packs.pads) return;
+
+  const auto pad = [&](Dim& dim, Product::Slot one, Product::Slot other) {
+    if (!packs[one] || !packs[other] || dim.size == 1) return std::int64_t{0};
+    const std::int64_t size =
+        std::exchange(dim.size, round_up(dim.size, cuda::pack_width(product.dtype())));
+    return dim.size - size;
+  };
+  pad(product.rows, kOut, kA);
+  pad(product.columns, kOut, kB);
+  added_depth = pad(product.depth, kA, kB);
+}
+
+Copy Packed::zeros(Product::Slot slot) const {
+  const std::int64_t stride = product.depth.strides[slot];
+  Loop loop{{added_depth, {stride}}};
+  for (const Loop& dims : {Loop{product.rows, product.columns}, product.summed, product.batch}) {
+    for (const Dim& dim : dims) {
+      if (dim.strides[slot] != 0) loop.push_back({dim.size, {dim.strides[slot]}});
+    }
+  }
+  return {product.operand_in(slot).advanced((product.depth.size - added_depth) * stride),
+          {nullptr, product.dtype()},
+          folded_in_memory_order(loop, 1)};
 }
 
 void Packed::place(Product::Slot slot, void* memory) {

@@ -21,8 +21,13 @@ Packs worth_packing(const Survey& survey) {
            (lines.count > 1 && lines.stride < lines.length);
   };
   if (product.depth.size == 0) return {};
-  return {awkward(survey.out, product.out), awkward(survey.a, product.a),
-          awkward(survey.b, product.b)};
+  const bool pads =
+      (itemsize(product.dtype()) == 2 || product.precision == Precision::tf32) &&
+      (survey.out.length | survey.a.length | survey.b.length) % cuda::pack_width(product.dtype()) !=
+          0;
+  return {{pads || awkward(survey.out, product.out), pads || awkward(survey.a, product.a),
+           pads || awkward(survey.b, product.b)},
+          pads};
 }
 
 double packing_microseconds(const Packed& packed, Packs packs) {
@@ -30,6 +35,7 @@ double packing_microseconds(const Packed& packed, Packs packs) {
   for (const auto slot : {kOut, kA, kB}) {
     if (!packs[slot]) continue;
     if (slot != kOut || packed.product.reads_out()) total += microseconds(packed.copies[slot]);
+    if (slot != kOut && packed.added_depth > 0) total += microseconds(packed.zeros(slot));
     if (slot == kOut) total += microseconds(packed.copies[slot].reversed());
   }
   return total;
@@ -42,12 +48,13 @@ void visit_routes(const Survey& survey, bool hopper, Packs packs, double packing
   for (const bool transposes : {false, true}) {
     const Survey facing = transposes ? Survey(other_way) : survey;
     Routes routes;
-    add_direct_routes(facing, routes);
-    if (survey.product.depth.size > 0) {
-      add_tile_routes(facing, routes);
-      if (hopper) add_warpgroup_routes(facing, routes);
-      add_library_routes(facing, routes);
+    const bool has_depth = survey.product.depth.size > 0;
+    if (!packs.pads) {
+      add_direct_routes(facing, routes);
+      if (has_depth) add_tile_routes(facing, routes);
+      if (has_depth && hopper) add_warpgroup_routes(facing, routes);
     }
+    if (has_depth) add_library_routes(facing, routes);
     for (Route& route : routes) {
       route.transposes = transposes;
       route.microseconds += packing;
@@ -62,11 +69,12 @@ void visit_plans(const Product& product, bool hopper, const double& to_beat, con
   const Survey survey(product);
   visit_routes(survey, hopper, {}, 0, visit);
   const Packs allowed = worth_packing(survey);
-  for (unsigned choice = 1; choice < 8; ++choice) {
-    const Packs packs{(choice & 4U) != 0, (choice & 1U) != 0, (choice & 2U) != 0};
-    const bool useless = std::ranges::any_of(std::array{kOut, kA, kB}, [&](Product::Slot slot) {
-      return packs[slot] && !allowed[slot];
-    });
+  for (unsigned choice = 1; choice < (allowed.pads ? 16 : 8); ++choice) {
+    const Packs packs{{(choice & 4U) != 0, (choice & 1U) != 0, (choice & 2U) != 0}, choice >= 8};
+    const bool useless = (packs.pads && std::ranges::count(packs.slots, true) < 2) ||
+                         std::ranges::any_of(std::array{kOut, kA, kB}, [&](Product::Slot slot) {
+                           return packs[slot] && !allowed[slot];
+                         });
     if (useless || least_microseconds(survey, packs) >= to_beat) continue;
     const Packed packed(product, packs);
     visit_routes(Survey(packed.product), hopper, packs, packing_microseconds(packed, packs), visit);

@@ -43,6 +43,7 @@ struct Direct {
 struct TileShape {
   int rows, columns, depth;
   int row_warps, column_warps, depth_warps;
+  int stages;
   int most_blocks;  ///< on one multiprocessor, for want of registers
 
   [[nodiscard]] constexpr int warps() const { return row_warps * column_warps * depth_warps; }
@@ -54,23 +55,20 @@ struct TileShape {
 };
 
 inline constexpr std::array kTileShapes{
-    TileShape{16, 16, 32, 1, 1, 1, 24}, TileShape{32, 32, 32, 2, 1, 1, 12},
-    TileShape{64, 64, 32, 4, 1, 1, 4},  TileShape{128, 128, 32, 4, 2, 1, 2},
-    TileShape{16, 64, 64, 1, 4, 1, 6},  TileShape{16, 32, 128, 1, 1, 4, 6},
-    TileShape{32, 32, 128, 1, 1, 4, 4}, TileShape{64, 64, 64, 4, 1, 1, 4}};
+    TileShape{16, 16, 32, 1, 1, 1, 4, 20}, TileShape{32, 32, 32, 2, 1, 1, 4, 10},
+    TileShape{64, 64, 32, 4, 1, 1, 4, 4},  TileShape{128, 128, 32, 4, 2, 1, 3, 2},
+    TileShape{16, 64, 64, 1, 4, 1, 4, 4},  TileShape{16, 32, 128, 1, 1, 4, 5, 3},
+    TileShape{32, 32, 128, 1, 1, 4, 4, 2}, TileShape{64, 64, 64, 4, 1, 1, 3, 3}};
 
 /// f16 and bf16 on tensor cores, through a pipeline of copies to shared memory.
 struct Tiles {
-  static constexpr int kMostStages = 8;
-
   int shape;  ///< in kTileShapes
-  int stages;
   int blocks;
 };
 
 /// Hopper's tensor cores and copy engine, for aligned f16 and bf16 factors.
 struct Warpgroups {
-  static constexpr int kTile = 128;
+  static constexpr int kColumns = 128;  ///< of a tile
   /// The side of what one copy brings, and the depth of a step.
   static constexpr int kBox = 64;
   static constexpr int kMostAxes = 3;
@@ -79,12 +77,14 @@ struct Warpgroups {
   /// A batch dimension along which b stays, so that a tile's two boxes of rows may come from two
   /// matrices; or -1.
   int shared_dimension;
+  int row_boxes;  ///< of a tile: 1 or 2
 
   [[nodiscard]] std::int64_t tiles(const Survey& survey) const {
     const Product& product = survey.product;
     const std::int64_t shared = shared_dimension < 0 ? 1 : product.batch[shared_dimension].size;
-    return survey.matrices / shared * ceil_div(ceil_div(product.rows.size, kBox) * shared, 2) *
-           ceil_div(product.columns.size, kTile);
+    return survey.matrices / shared *
+           ceil_div(ceil_div(product.rows.size, kBox) * shared, row_boxes) *
+           ceil_div(product.columns.size, kColumns);
   }
 };
 

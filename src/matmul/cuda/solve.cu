@@ -62,6 +62,7 @@ void run(const Context& context, const Product& product, const Plan& plan) {
     if (!plan.packs[slot]) continue;
     packed.place(slot, std::exchange(next, next + packed.bytes[slot]));
     if (slot != kOut || product.reads_out()) launch_copy(context, packed.copies[slot]);
+    if (slot != kOut && packed.added_depth > 0) launch_copy(context, packed.zeros(slot));
   }
   multiply_facing(context, packed.product, plan.route);
   if (plan.packs[kOut]) launch_copy(context, packed.copies[kOut].reversed());

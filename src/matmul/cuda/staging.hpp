@@ -13,21 +13,30 @@ inline constexpr int kStripRows = 16;
 WARPFUSE_SHARED constexpr int strip_bytes(int width) { return kStripRows * line_bytes(width); }
 
 /// One step's tile of a factor.
-constexpr int factor_bytes(int side, int depth, bool across) {
+WARPFUSE_SHARED constexpr int factor_bytes(int side, int depth, bool across) {
   return across ? depth * line_bytes(side) : side * line_bytes(depth);
 }
 
-/// Strips, and then the sums of the warps that share a tile's depth. The stages follow.
-WARPFUSE_SHARED constexpr int strips_bytes(const TileShape& shape) {
-  return shape.row_warps * shape.column_warps * strip_bytes(shape.columns / shape.column_warps);
-}
-WARPFUSE_SHARED constexpr int bytes_before_stages(const TileShape& shape) {
-  return strips_bytes(shape) + (shape.depth_warps - 1) * shape.rows * shape.columns * 4;
-}
+/// A block works out where its items lie this many at a time, and keeps twice as many.
+inline constexpr int kItemsAtOnce = 8;
+inline constexpr int kItemBytes = 48;
 
-constexpr int stage_bytes(const TileShape& shape, const Lines& a, const Lines& b) {
-  return factor_bytes(shape.rows, shape.depth, a.across) +
-         factor_bytes(shape.columns, shape.depth, b.across);
-}
+/// The tiles kernel's dynamic shared memory: where each part starts.
+struct TileMemory {
+  WARPFUSE_SHARED constexpr TileMemory(const TileShape& shape, bool a_across, bool b_across)
+      : strips(2 * kItemsAtOnce * kItemBytes),
+        depth_sums(strips + shape.row_warps * shape.column_warps *
+                                strip_bytes(shape.columns / shape.column_warps)),
+        stages(depth_sums + (shape.depth_warps - 1) * shape.rows * shape.columns * 4),
+        stage_bytes(factor_bytes(shape.rows, shape.depth, a_across) +
+                    factor_bytes(shape.columns, shape.depth, b_across)),
+        end(stages + shape.stages * stage_bytes) {}
+
+  int strips;  ///< after the items
+  int depth_sums;
+  int stages;
+  int stage_bytes;
+  int end;
+};
 
 }  // namespace warpfuse::matmul_family

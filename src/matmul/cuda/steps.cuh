@@ -32,7 +32,7 @@ struct DepthSteps {
 
   template <int StepDepth>
   __device__ __forceinline__ Place locate(const Nest& nest, int step) const {
-    if (!nest.has_terms()) return {{}, step * StepDepth};
+    if (__builtin_expect(!nest.has_terms(), 1)) return {{}, step * StepDepth};
     const auto [term, within] = per_term.divide(step);
     return {nest.to_term(term), within * StepDepth};
   }

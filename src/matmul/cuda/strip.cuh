@@ -13,6 +13,13 @@
 
 namespace warpfuse::matmul_family {
 
+/// Where some rows of sums go. There may be none.
+struct Destination {
+  void* first;  ///< in out, or among the partial sums
+  int rows;     ///< from `first` to the matrix's edges
+  int columns;
+};
+
 template <class Stored>
 struct StripResults : Results<Stored> {
   StripResults(const Product& product, void* partial_sums)
@@ -20,19 +27,30 @@ struct StripResults : Results<Stored> {
     const Lines lines = lines_of(product, kOut);
     in_rows = lines.dense && !lines.across;
     aligned = !in_rows || lines.aligned();
+    const bool whole = partial_sums == nullptr;
+    plain = whole && in_rows && aligned && !this->reads_out && lines.length % 8 == 0;
+    row_bytes = whole ? 2 * this->row_stride : 4 * this->layout.pitch;
+    column_bytes = whole ? 2 * this->column_stride : 4;
   }
 
+  /// The whole of a matrix, which starts `offset` elements into out.
+  __device__ __forceinline__ Destination matrix(int split, int index, std::int64_t offset) const {
+    void* first = this->out + offset;
+    if (this->partials != nullptr) first = this->partial_row(split, index, 0);
+    return {first, static_cast<int>(this->rows), static_cast<int>(this->columns)};
+  }
+
+  __device__ __forceinline__ Destination moved(const Destination& to, unsigned rows,
+                                               unsigned columns) const {
+    return {static_cast<char*>(to.first) + rows * row_bytes + columns * column_bytes,
+            to.rows - static_cast<int>(rows), to.columns - static_cast<int>(columns)};
+  }
+
+  std::int64_t row_bytes;
+  std::int64_t column_bytes;
   bool in_rows;  ///< a row's elements are neighbours
   bool aligned;  ///< or not `in_rows`: either way rows are staged at multiples of 16 bytes
-};
-
-/// The first element of a strip, which may lie past out's last row or column.
-struct StripPlace {
-  std::int64_t out_offset;  ///< of its matrix
-  int split;
-  int matrix;
-  int row;
-  int column;
+  bool plain;    ///< out is only written, in whole and aligned packs
 };
 
 template <class Stored, int Width>
@@ -43,11 +61,14 @@ class Strip {
 
   /// The whole warp calls it. `staging` has strip_bytes(Width).
   static __device__ __forceinline__ void write(const StripResults<Stored>& results,
-                                               const StripPlace& place, const Sums& sums,
+                                               const Destination& to, const Sums& sums,
                                                unsigned char* staging) {
-    if (place.row >= results.rows || place.column >= results.columns) return;
-    const Strip strip(results, place, staging);
-    if (results.partials != nullptr) return strip.write_partials(place, sums);
+    if (to.rows <= 0 || to.columns <= 0) return;
+    __builtin_assume(__isGlobal(to.first));
+    const Strip strip(results, to, staging);
+    if (results.plain) return strip.write_plainly(sums);
+    if (results.partials != nullptr)
+      return strip.write_partials(static_cast<float*>(to.first), sums);
     if (results.reads_out) {
       strip.for_each_element([](const Stored* out, Stored* staged) { *staged = *out; });
       __syncwarp();
@@ -62,14 +83,13 @@ class Strip {
   static constexpr int kPitch = line_bytes(Width);
   static constexpr int kPack = cuda::kPackBytes / sizeof(Stored);
 
-  __device__ __forceinline__ Strip(const StripResults<Stored>& results, const StripPlace& place,
+  __device__ __forceinline__ Strip(const StripResults<Stored>& results, const Destination& to,
                                    unsigned char* staging)
       : results_(results),
-        out_(results.out + place.out_offset + place.row * results.row_stride +
-             place.column * results.column_stride),
+        out_(static_cast<Stored*>(to.first)),
         staging_(staging),
-        rows_(min(kStripRows, static_cast<int>(results.rows) - place.row)),
-        columns_(min(Width, static_cast<int>(results.columns) - place.column)),
+        rows_(min(kStripRows, to.rows)),
+        columns_(min(Width, to.columns)),
         one_run_(!results.aligned && results.row_stride == columns_) {}
 
   static __device__ __forceinline__ int lane() { return threadIdx.x % cuda::kWarp; }
@@ -87,13 +107,40 @@ class Strip {
     return reinterpret_cast<Stored*>(staging_ + offset);
   }
 
-  __device__ __forceinline__ void write_partials(const StripPlace& place, const Sums& sums) const {
+  /// The two sums that this lane holds of a square's upper or lower half.
+  __device__ __forceinline__ std::uint32_t rounded(const float (&square)[4], int half) const {
+    return cuda::round_pair<Stored>(results_.alpha * square[2 * half],
+                                    results_.alpha * square[2 * half + 1]);
+  }
+
+  __device__ __forceinline__ void write_plainly(const Sums& sums) const {
+    auto* pairs = reinterpret_cast<std::uint32_t*>(staging_ + lane() / 4 * kPitch) + lane() % 4;
+#pragma unroll
+    for (int j = 0; j < Width / 8; ++j) {
+      pairs[4 * j] = rounded(sums[j], 0);
+      pairs[4 * j + 8 * kPitch / 4] = rounded(sums[j], 1);
+    }
+    __syncwarp();
+    constexpr int kLanes = Width / kPack;  // for each row
+    const int first_row = lane() / kLanes;
+    const int column = lane() % kLanes * kPack;
+    const int rows_left = column < columns_ ? rows_ - first_row : 0;
+    Stored* to = out_ + first_row * results_.row_stride + column;
+    const unsigned char* from = staging_ + first_row * kPitch + 2 * column;
+#pragma unroll
+    for (int row = 0; row < kStripRows; row += cuda::kWarp / kLanes) {
+      const uint4 pack = *reinterpret_cast<const uint4*>(from + row * kPitch);
+      if (row < rows_left) *reinterpret_cast<uint4*>(to + row * results_.row_stride) = pack;
+    }
+    __syncwarp();
+  }
+
+  __device__ __forceinline__ void write_partials(float* partials, const Sums& sums) const {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int row = lane() / 4 + 8 * half;
       const int column = 2 * (lane() % 4);
-      float* first =
-          results_.partial_row(place.split, place.matrix, place.row + row) + place.column + column;
+      float* first = partials + row * results_.layout.pitch + column;
 #pragma unroll
       for (int j = 0; j < Width / 8; ++j) {
         if (row < rows_ && column + 8 * j < columns_) {
@@ -125,10 +172,6 @@ class Strip {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       Stored* first = staged_row(lane() / 4 + 8 * half) + column;
-      const auto pair = [&](int j) {
-        return cuda::round_pair<Stored>(results_.alpha * sums[j][2 * half],
-                                        results_.alpha * sums[j][2 * half + 1]);
-      };
       if (results_.reads_out) {
 #pragma unroll
         for (int j = 0; j < Width / 8; ++j) {
@@ -138,14 +181,10 @@ class Strip {
             if (8 * j + e < room) *staged = results_.finished(sums[j][2 * half + e], staged);
           }
         }
-      } else if (results_.aligned) {
-#pragma unroll
-        for (int j = 0; j < Width / 8; ++j)
-          *reinterpret_cast<std::uint32_t*>(first + 8 * j) = pair(j);
       } else {
 #pragma unroll
         for (int j = 0; j < Width / 8; ++j) {
-          const std::uint32_t both = pair(j);
+          const std::uint32_t both = rounded(sums[j], half);
           if (8 * j < room) first[8 * j].bits = static_cast<std::uint16_t>(both);
           if (8 * j + 1 < room) first[8 * j + 1].bits = static_cast<std::uint16_t>(both >> 16U);
         }
@@ -171,26 +210,12 @@ class Strip {
   }
 
   __device__ __forceinline__ void send() const {
-    constexpr int kLanes = Width / kPack;  // for each row
-    constexpr int kRowsAtOnce = cuda::kWarp / kLanes;
-    const int first_row = lane() / kLanes;
-    const int member = lane() % kLanes;
     if (!results_.in_rows) {
       for_each_element([](Stored* out, const Stored* staged) { *out = *staged; });
-    } else if (results_.aligned && columns_ % kPack == 0) {
-      Stored* to = out_ + first_row * results_.row_stride + member * kPack;
-      const unsigned char* from = staging_ + first_row * kPitch + member * cuda::kPackBytes;
-#pragma unroll
-      for (int row = 0; row < kStripRows; row += kRowsAtOnce) {
-        if (first_row + row < rows_ && member * kPack < columns_) {
-          *reinterpret_cast<uint4*>(to + row * results_.row_stride) =
-              *reinterpret_cast<const uint4*>(from + row * kPitch);
-        }
-      }
     } else if (one_run_) {
       send_run<cuda::kWarp>(out_, staged_row(0), rows_ * columns_, lane());
     } else {
-      constexpr int kFewer = std::min(kLanes, 8);  // the ends of a row occupy eight
+      constexpr int kFewer = std::min(Width / kPack, 8);  // the ends of a row occupy eight
 #pragma unroll 1
       for (int row = lane() / kFewer; row < rows_; row += cuda::kWarp / kFewer) {
         send_run<kFewer>(out_ + row * results_.row_stride, staged_row(row), columns_,

@@ -11,11 +11,9 @@ namespace {
 /// The kernels count rows, steps and items in 32 bits, with room to overshoot.
 constexpr std::int64_t kMostCounted = 1 << 30;
 
-/// What every card gives a block, and an H100 a multiprocessor, less 1 KiB for each block.
-constexpr int kBlockSharedBytes = 99 << 10;
+/// What an H100's multiprocessor has, and what the system takes of it for each block.
 constexpr int kMultiprocessorSharedBytes = 228 << 10;
 constexpr int kReservedBytes = 1 << 10;
-constexpr int kFewestStages = 3;
 constexpr std::int64_t kLeastStepsOfSplit = 2;
 
 bool fits_tensor_cores(const Survey& survey) {
@@ -34,23 +32,10 @@ void for_each_split(std::int64_t tiles, std::int64_t steps, std::int64_t places,
   if (splits > 1) add(splits);
 }
 
-/// As many resident blocks as there is work for, and then as many stages as fit.
-Tiles fill_multiprocessors(const Survey& survey, int which, std::int64_t items,
-                           std::int64_t steps) {
-  const TileShape& shape = kTileShapes[which];
-  const int fixed = bytes_before_stages(shape);
-  const int stage = stage_bytes(shape, survey.a, survey.b);
-  const int room = kMultiprocessorSharedBytes / (fixed + kFewestStages * stage + kReservedBytes);
-  const auto resident = static_cast<int>(
-      std::min<std::int64_t>(std::min(room, shape.most_blocks), ceil_div(items, kMultiprocessors)));
-  const std::int64_t rounds = ceil_div(items, std::int64_t{resident} * kMultiprocessors);
-  const int bytes =
-      std::min(kBlockSharedBytes, kMultiprocessorSharedBytes / resident - kReservedBytes);
-  const std::int64_t stages =
-      std::min<std::int64_t>({(bytes - fixed) / stage, rounds * steps + 1, Tiles::kMostStages});
-  return {
-      which, static_cast<int>(stages),
-      static_cast<int>(std::min<std::int64_t>(items, std::int64_t{resident} * kMultiprocessors))};
+std::int64_t most_resident_blocks(const Survey& survey, const TileShape& shape) {
+  const int bytes = TileMemory(shape, survey.a.across, survey.b.across).end + kReservedBytes;
+  return std::int64_t{kMultiprocessors} *
+         std::min(kMultiprocessorSharedBytes / bytes, shape.most_blocks);
 }
 
 /// A tile that is mostly padding along a side cannot beat the smaller ones.
@@ -95,8 +80,8 @@ void add_tile_routes(const Survey& survey, Routes& routes) {
     const std::int64_t steps = survey.steps(shape.depth);
     const std::int64_t places = std::int64_t{kMultiprocessors} * std::max(8 / shape.warps(), 1);
     for_each_split(tiles, steps, places, [&](std::int64_t splits) {
-      const Tiles kernel =
-          fill_multiprocessors(survey, which, tiles * splits, ceil_div(steps, splits));
+      const Tiles kernel{
+          which, static_cast<int>(std::min(tiles * splits, most_resident_blocks(survey, shape)))};
       routes.push_back({kernel, false, splits, microseconds(survey, kernel, splits)});
     });
   }
@@ -108,14 +93,15 @@ void add_warpgroup_routes(const Survey& survey, Routes& routes) {
       !can_be_mapped(product, kB, survey.b)) {
     return;
   }
-  const Warpgroups apart{-1};
-  for_each_split(apart.tiles(survey), survey.steps(Warpgroups::kBox), kMultiprocessors,
-                 [&](std::int64_t splits) {
-                   // Partial sums are found by a position in the whole batch.
-                   const Warpgroups kernel =
-                       splits > 1 ? apart : Warpgroups{longest_shared_dimension(product.batch)};
-                   routes.push_back({kernel, false, splits, microseconds(survey, kernel, splits)});
-                 });
+  for (const int row_boxes : {1, 2}) {
+    const Warpgroups apart{-1, row_boxes};
+    const auto add = [&](std::int64_t splits) {
+      // Partial sums are found by a position in the whole batch.
+      const Warpgroups kernel{splits > 1 ? -1 : longest_shared_dimension(product.batch), row_boxes};
+      routes.push_back({kernel, false, splits, microseconds(survey, kernel, splits)});
+    };
+    for_each_split(apart.tiles(survey), survey.steps(Warpgroups::kBox), kMultiprocessors, add);
+  }
 }
 
 }  // namespace warpfuse::matmul_family

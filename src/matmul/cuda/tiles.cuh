@@ -1,169 +1,143 @@
-// The tiles kernel. A block takes every gridDim-th *item*, which is one split of one tile of one
-// matrix. Its pipeline of copies runs on from one item into the next, so that small matrices keep
-// memory as busy as large ones.
+// The tiles kernel. Its pipeline of copies runs on from one item into the next, so that small
+// matrices keep memory as busy as large ones.
 #pragma once
 
 #include <cstdint>
 #include <utility>
 
 #include "cuda/launch.cuh"
-#include "matmul/cuda/factor_tiles.cuh"
 #include "matmul/cuda/kernels.hpp"
-#include "matmul/cuda/nest.cuh"
-#include "matmul/cuda/steps.cuh"
-#include "matmul/cuda/strip.cuh"
+#include "matmul/cuda/tile_items.cuh"
 
 namespace warpfuse::matmul_family {
 
-template <class Stored>
-struct TilesParams {
-  TiledFactor a;
-  TiledFactor b;
-  StripResults<Stored> results;
-  DepthSteps steps;
-  int items;
-  int stages;
-  int stage_bytes;
-  int a_bytes;  ///< b's tile follows a's in a stage
-  SmallDivisor column_tiles;
-  SmallDivisor row_tiles;
-  SmallDivisor matrices;
-  Nest nest;
-};
-
-template <class Stored, int Which>
+template <class Stored, int Which, bool kAcrossA, bool kAcrossB>
 class TileBlock {
   static constexpr TileShape kShape = kTileShapes[Which];
-  static constexpr int kRows = kShape.rows;
-  static constexpr int kColumns = kShape.columns;
-  static constexpr int kDepth = kShape.depth;
-  static constexpr int kRowWarps = kShape.row_warps;
-  static constexpr int kColumnWarps = kShape.column_warps;
-  static constexpr int kDepthWarps = kShape.depth_warps;
-  static constexpr int kStrips = kRows / kRowWarps / kStripRows;  // of a warp
-  static constexpr int kWidth = kColumns / kColumnWarps;
-  static constexpr int kStripsBytes = strips_bytes(kShape);
-  static constexpr int kBeforeStages = bytes_before_stages(kShape);
+  static constexpr TileMemory kMemory{kShape, kAcrossA, kAcrossB};
+  static constexpr int kStages = kShape.stages;
+  static constexpr int kStrips = kShape.rows / kShape.row_warps / kStripRows;  // of a warp
+  static constexpr int kWidth = kShape.columns / kShape.column_warps;
+  static_assert(kMemory.end <= 99 << 10, "the most that some cards give a block");
+  static_assert(kStages <= 5, "`history_` holds four steps");
 
  public:
   static constexpr int kThreads = kShape.threads();
-  static constexpr int kMostBlocks = kShape.most_blocks;
 
   __device__ __forceinline__ TileBlock(const TilesParams<Stored>& params, unsigned char* shared)
       : p_(params), shared_(shared) {}
 
   __device__ __forceinline__ void run() {
-    open(blockIdx.x);
-    int item = blockIdx.x;
-    int steps_left = end_ - step_;
+    open_next();
     cuda::await_predecessor();
 
     Sums sums{};
+    unsigned delivered = 0;
     // One loop both fills the pipeline and drains it, which halves the code of a short call.
-    for (int stage = 1 - p_.stages;;) {
-      if (stage >= 0) await(stage);
-      fetch(stage <= 0 ? stage + p_.stages - 1 : stage - 1);
+    for (int stage = 1 - kStages;;) {
+      const unsigned oldest = history_ >> 8 * (kStages - 2);
+      if (stage >= 0) await(stage, oldest);
+      fetch(stage <= 0 ? stage + kStages - 1 : stage - 1);
       if (stage >= 0) {
         multiply(stage, sums);
-        if (--steps_left == 0) {
-          deliver(item, sums);
-          item += gridDim.x;
-          if (item >= p_.items) return;
-          steps_left = p_.steps.count(place_of(item).split);
+        if ((oldest & kEndsItem) != 0) {
+          deliver(item(delivered).to, sums);
+          if (++delivered * gridDim.x + blockIdx.x >= p_.items) return;
         }
       }
-      if (++stage == p_.stages) stage = 0;
+      if (++stage == kStages) stage = 0;
     }
   }
 
  private:
-  using A = FactorTile<kRows, kDepth, kThreads>;
-  using B = FactorTile<kColumns, kDepth, kThreads>;
+  using A = FactorTile<kShape.rows, kShape.depth, kAcrossA, kThreads>;
+  using B = FactorTile<kShape.columns, kShape.depth, kAcrossB, kThreads>;
   using Sums = float[kStrips][kWidth / 8][4];
 
-  static __device__ __forceinline__ int warp() {
+  /// In a byte of `history_`. Shifts are even, which leaves this bit free.
+  static constexpr unsigned kEndsItem = 1;
+
+  static __device__ __forceinline__ unsigned warp() {
     return kThreads == cuda::kWarp ? 0 : threadIdx.x / cuda::kWarp;
   }
-  static __device__ __forceinline__ int warp_row() {
-    return warp() % kRowWarps * (kRows / kRowWarps);
+  static __device__ __forceinline__ unsigned warp_row() {
+    return warp() % kShape.row_warps * kStrips * kStripRows;
   }
-  static __device__ __forceinline__ int warp_column() {
-    return warp() / kRowWarps % kColumnWarps * kWidth;
+  static __device__ __forceinline__ unsigned warp_column() {
+    return warp() / kShape.row_warps % kShape.column_warps * kWidth;
   }
-  static __device__ __forceinline__ int depth_warp() {
-    return kDepthWarps == 1 ? 0 : warp() / (kRowWarps * kColumnWarps);
+  static __device__ __forceinline__ unsigned depth_warp() {
+    return kShape.depth_warps == 1 ? 0 : warp();
   }
 
   static __device__ __forceinline__ void sync() {
     kThreads == cuda::kWarp ? __syncwarp() : __syncthreads();
   }
 
-  __device__ __forceinline__ unsigned char* stage_at(int stage) const {
-    return shared_ + kBeforeStages + stage * p_.stage_bytes;
+  __device__ __forceinline__ unsigned stage_address(int stage) const {
+    return stages_ + stage * kMemory.stage_bytes;
   }
 
-  __device__ __forceinline__ StripPlace place_of(int item) const {
-    const auto [rest, column] = p_.column_tiles.divide(item);
-    const auto [outer, row] = p_.row_tiles.divide(rest);
-    const auto [split, matrix] = p_.matrices.divide(outer);
-    return {0, split, matrix, row * kRows, column * kColumns};
+  __device__ __forceinline__ TileItem& item(unsigned number) const {
+    return reinterpret_cast<TileItem*>(shared_)[number % (2 * kItemsAtOnce)];
   }
 
-  /// Points the copies at an item.
-  __device__ __forceinline__ void open(int item) {
-    fetched_item_ = item;
-    if (item >= p_.items) return;
-    const StripPlace place = place_of(item);
-    const Steps matrix = p_.nest.to_matrix(place.matrix);
-    a_ = p_.a.data + 2 * matrix.a + place.row * p_.a.across_stride;
-    b_ = p_.b.data + 2 * matrix.b + place.column * p_.b.across_stride;
-    rows_ = static_cast<int>(p_.results.rows) - place.row;
-    columns_ = static_cast<int>(p_.results.columns) - place.column;
-    step_ = p_.steps.first(place.split);
-    end_ = step_ + p_.steps.count(place.split);
+  /// Points the copies at the next item.
+  __device__ __forceinline__ void open_next() {
+    if (__builtin_expect(opened_ % kItemsAtOnce == 0, 0)) {
+      find_items<A, B>(p_, kShape.rows, kShape.columns, opened_, &item(0));
+      sync();
+    }
+    const TileItem next = item(opened_++);
+    a_ = next.a + A::own_offset(p_.a);
+    b_ = next.b + B::own_offset(p_.b);
+    rows_ = next.to.rows;
+    columns_ = next.to.columns;
+    step_ = next.first_step;
+    end_ = next.end_step;
   }
 
   __device__ __forceinline__ void fetch(int stage) {
-    shifts_ <<= 8U;
-    if (fetched_item_ < p_.items) {
-      const auto [term, k] = p_.steps.locate<kDepth>(p_.nest, step_);
-      const unsigned tile = cuda::shared_address(stage_at(stage));
+    history_ <<= 8U;
+    if (step_ < end_) {
+      const auto [term, k] = p_.steps.template locate<kShape.depth>(p_.nest, step_);
+      const unsigned tile = stage_address(stage);
       const int depth = p_.steps.depth - k;
-      shifts_ |= A::start(p_.a, a_ + 2 * term.a + k * p_.a.depth_stride, rows_, depth, tile) |
-                 B::start(p_.b, b_ + 2 * term.b + k * p_.b.depth_stride, columns_, depth,
-                          tile + p_.a_bytes)
-                     << 4U;
-      if (++step_ == end_) open(fetched_item_ + gridDim.x);
+      history_ |= A::start(p_.a, a_ + 2 * term.a + A::offset(p_.a, 0, k), rows_, depth, tile);
+      history_ |=
+          B::start(p_.b, b_ + 2 * term.b + B::offset(p_.b, 0, k), columns_, depth, tile + A::kBytes)
+          << 4U;
+      if (++step_ == end_) {
+        history_ |= kEndsItem;
+        open_next();
+      }
     }
     cuda::commit_copies();
   }
 
   /// Also waits until every warp is done with the stage before.
-  __device__ __forceinline__ void await(int stage) const {
-    cuda::await_copies<Tiles::kMostStages - 2>(p_.stages - 2);
-    if (!p_.a.aligned || !p_.b.aligned) {
-      const auto shifts = static_cast<unsigned>(shifts_ >> 8 * (p_.stages - 2));
-      A::align(p_.a, stage_at(stage), shifts & 15U);
-      B::align(p_.b, stage_at(stage) + p_.a_bytes, shifts >> 4U & 15U);
-    }
+  __device__ __forceinline__ void await(int stage, unsigned history) const {
+    cuda::await_copies<kStages - 2>(kStages);
+    unsigned char* tile = shared_ + kMemory.stages + stage * kMemory.stage_bytes;
+    if (!p_.a.aligned) A::align(tile, history & ~kEndsItem);
+    if (!p_.b.aligned) B::align(tile + A::kBytes, history >> 4U);
     sync();
   }
 
-  template <bool kAcrossA, bool kAcrossB>
-  __device__ __forceinline__ void multiply_as(unsigned tile, Sums& sums) const {
-    constexpr int kOwnDepth = kDepth / kDepthWarps;
+  __device__ __forceinline__ void multiply(int stage, Sums& sums) const {
+    constexpr int kOwnDepth = kShape.depth / kShape.depth_warps;
+    const unsigned tile = stage_address(stage);
 #pragma unroll
     for (int d = 0; d < kOwnDepth; d += 16) {
       const int depth = depth_warp() * kOwnDepth + d;
       unsigned a[kStrips][4];
 #pragma unroll
-      for (int i = 0; i < kStrips; ++i) {
-        A::template load<kAcrossA, kA>(a[i], tile, warp_row() + i * kStripRows, depth);
-      }
+      for (int i = 0; i < kStrips; ++i)
+        A::template load<kA>(a[i], tile, warp_row() + i * kStripRows, depth);
 #pragma unroll
       for (int j = 0; j < kWidth / 8; j += 2) {
         unsigned b[4];
-        B::template load<kAcrossB, kB>(b, tile + p_.a_bytes, warp_column() + 8 * j, depth);
+        B::template load<kB>(b, tile + A::kBytes, warp_column() + 8 * j, depth);
 #pragma unroll
         for (int i = 0; i < kStrips; ++i) {
           cuda::multiply_add<Stored>(sums[i][j], a[i], b[0], b[1]);
@@ -173,20 +147,12 @@ class TileBlock {
     }
   }
 
-  __device__ __forceinline__ void multiply(int stage, Sums& sums) const {
-    const unsigned tile = cuda::shared_address(stage_at(stage));
-    if (p_.a.across) {
-      p_.b.across ? multiply_as<true, true>(tile, sums) : multiply_as<true, false>(tile, sums);
-    } else {
-      p_.b.across ? multiply_as<false, true>(tile, sums) : multiply_as<false, false>(tile, sums);
-    }
-  }
-
   /// Into the first of the warps that share the depth.
   __device__ __forceinline__ void join_depths(Sums& sums) const {
-    static_assert(kRowWarps * kColumnWarps == 1);
+    static_assert(kShape.row_warps * kShape.column_warps == 1);
     constexpr int kQuads = kStrips * kWidth / 8;
-    auto* slots = reinterpret_cast<float4*>(shared_ + kStripsBytes) + threadIdx.x % cuda::kWarp;
+    auto* slots =
+        reinterpret_cast<float4*>(shared_ + kMemory.depth_sums) + threadIdx.x % cuda::kWarp;
     if (depth_warp() > 0) {
 #pragma unroll
       for (int q = 0; q < kQuads; ++q) {
@@ -198,7 +164,7 @@ class TileBlock {
     __syncthreads();
     if (depth_warp() > 0) return;
 #pragma unroll
-    for (int q = 0; q < (kDepthWarps - 1) * kQuads; ++q) {
+    for (int q = 0; q < (kShape.depth_warps - 1) * kQuads; ++q) {
       float(&quad)[4] = sums[q % kStrips][q % kQuads / kStrips];
       const float4 other = slots[q * cuda::kWarp];
       quad[0] += other.x, quad[1] += other.y, quad[2] += other.z, quad[3] += other.w;
@@ -206,17 +172,14 @@ class TileBlock {
   }
 
   /// Leaves zeros in `sums`.
-  __device__ __forceinline__ void deliver(int item, Sums& sums) const {
-    if constexpr (kDepthWarps > 1) join_depths(sums);
-    StripPlace place = place_of(item);
-    place.out_offset = p_.nest.to_matrix(place.matrix).out;
-    place.row += warp_row();
-    place.column += warp_column();
+  __device__ __forceinline__ void deliver(Destination tile, Sums& sums) const {
+    if constexpr (kShape.depth_warps > 1) join_depths(sums);
 #pragma unroll 1
-    for (int i = 0; i < kStrips; ++i, place.row += kStripRows) {
+    for (int i = 0; i < kStrips; ++i) {
       if (depth_warp() == 0) {
-        Strip<Stored, kWidth>::write(p_.results, place, sums[0],
-                                     shared_ + warp() * strip_bytes(kWidth));
+        Strip<Stored, kWidth>::write(
+            p_.results, p_.results.moved(tile, warp_row() + i * kStripRows, warp_column()), sums[0],
+            shared_ + kMemory.strips + warp() * strip_bytes(kWidth));
       }
       drop_first_strip(sums);
     }
@@ -224,33 +187,33 @@ class TileBlock {
 
   const TilesParams<Stored>& p_;
   unsigned char* shared_;
+  unsigned stages_ = cuda::per_lane(cuda::shared_address(shared_ + kMemory.stages));
 
   // What the next copies will bring.
-  int fetched_item_ = 0;
+  unsigned opened_ = 0;
   int step_ = 0;
   int end_ = 0;
   int rows_ = 0;  ///< from the tile's first to the matrix's end
   int columns_ = 0;
   const char* a_ = nullptr;
   const char* b_ = nullptr;
-  /// How far off their alignment a and b were in the latest steps: a byte for each step.
-  std::uint64_t shifts_ = 0;
+  /// A byte for each of the latest steps: how far off their alignment b and a were, and kEndsItem.
+  unsigned history_ = 0;
 };
 
-template <class Stored, int Which>
-__global__ void __launch_bounds__(TileBlock<Stored, Which>::kThreads,
-                                  TileBlock<Stored, Which>::kMostBlocks)
+template <class Stored, int Which, bool kAcrossA, bool kAcrossB>
+__global__ void __launch_bounds__(kTileShapes[Which].threads(), kTileShapes[Which].most_blocks)
 multiply_tiles(const __grid_constant__ TilesParams<Stored> params) {
   extern __shared__ __align__(16) unsigned char tiles_memory[];
-  TileBlock<Stored, Which>(params, tiles_memory).run();
+  TileBlock<Stored, Which, kAcrossA, kAcrossB>(params, tiles_memory).run();
 }
 
 template <class Stored>
 void launch(const Job& job, const Tiles& tiles) {
-  constexpr auto kKernels = []<int... Which>(std::integer_sequence<int, Which...>) {
-    return std::array{multiply_tiles<Stored, Which>...};
+  constexpr auto kKernels = []<int... I>(std::integer_sequence<int, I...>) {
+    return std::array{multiply_tiles<Stored, I / 4, I / 2 % 2 == 1, I % 2 == 1>...};
   }
-  (std::make_integer_sequence<int, kTileShapes.size()>{});
+  (std::make_integer_sequence<int, 4 * kTileShapes.size()>{});
 
   const Product& product = job.product;
   const TileShape& shape = kTileShapes[tiles.shape];
@@ -265,19 +228,15 @@ void launch(const Job& job, const Tiles& tiles) {
       .results = {product, job.partials},
       .steps = {product, shape.depth, job.splits},
       .items = column_tiles * row_tiles * matrices * static_cast<int>(job.splits),
-      .stages = tiles.stages,
-      .stage_bytes = stage_bytes(shape, a, b),
-      .a_bytes = factor_bytes(shape.rows, shape.depth, a.across),
       .column_tiles = SmallDivisor(column_tiles),
       .row_tiles = SmallDivisor(row_tiles),
       .matrices = SmallDivisor(matrices),
       .nest = {product.batch, product.summed}};
-  cuda::Launcher(job.context)(
-      kKernels[tiles.shape],
-      {.blocks = tiles.blocks,
-       .shared_bytes = bytes_before_stages(shape) + tiles.stages * params.stage_bytes,
-       .threads = shape.threads()},
-      params);
+  cuda::Launcher(job.context)(kKernels[4 * tiles.shape + 2 * a.across + b.across],
+                              {.blocks = tiles.blocks,
+                               .shared_bytes = TileMemory(shape, a.across, b.across).end,
+                               .threads = shape.threads()},
+                              params);
 }
 
 }  // namespace warpfuse::matmul_family
