@@ -20,14 +20,8 @@ Description checked(const Checks& checks, const View& a, const View& b,
 }
 
 Product product_of(const View& a, const View& b, const View& out, const MatmulOptions& options) {
-  Product product = make_product(as_left_matrices(a), as_right_matrices(b),
-                                 as_result_matrices(out, a, b), options);
-  // BLAS would not read a and b, and every route must agree on what a NaN in them does.
-  if (options.alpha.re == 0 && options.alpha.im == 0) {
-    product.depth = {0, {}};
-    product.summed = {};
-  }
-  return product;
+  return make_product(as_left_matrices(a), as_right_matrices(b), as_result_matrices(out, a, b),
+                      options);
 }
 
 }  // namespace

@@ -115,7 +115,7 @@ Product make_product(const View& a, const View& b, const View& out, const Matmul
   fold_signs(product);
 
   SortedAxes axes = sort_axes(a, b, out);
-  // As in the BLAS, whose routes could not do otherwise.
+  // BLAS would not read a and b, and every route must agree on what a NaN in them does.
   if (product.alpha.re == 0 && product.alpha.im == 0) axes.summed = {{0, {}}};
   for (Loop* loop : {&axes.rows, &axes.columns, &axes.summed, &axes.batch}) {
     turn_forwards(*loop, product);

@@ -377,14 +377,22 @@ TEST(MatmulCpu, AnEmptySumLeavesBetaTimesOut) {
 }
 
 TEST(MatmulCpu, NanAndInfinityReachTheirOwnRowAndColumn) {
+  for (const Case& c : kManyBlocks) {
+    Trial trial(c);
+    trial.a.at(0, 0, c.rows - 1, c.depth - 1) = kInfinity;
+    trial.b.at(c.batch - 1, 0, 0, 0) = kNan;
+    EXPECT_TRUE(same(trial.run(), trial.oracle())) << name_of(c);
+  }
+}
+
+TEST(MatmulCpu, AnAlphaOfZeroReadsNeitherFactor) {
   for (Case c : kManyBlocks) {
-    for (const double alpha : {1, 0}) {
-      c.alpha = alpha;
-      Trial trial(c);
-      trial.a.at(0, 0, c.rows - 1, c.depth - 1) = kInfinity;
-      trial.b.at(c.batch - 1, 0, 0, 0) = kNan;
-      EXPECT_TRUE(same(trial.run(), trial.oracle())) << name_of(c);
-    }
+    c.alpha = 0;
+    Trial trial(c);
+    const Values expected = trial.oracle();
+    trial.a.at(0, 0, c.rows - 1, c.depth - 1) = kInfinity;
+    trial.b.at(c.batch - 1, 0, 0, 0) = kNan;
+    EXPECT_TRUE(same(trial.run(), expected)) << name_of(c);
   }
 }
 

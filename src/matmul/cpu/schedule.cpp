@@ -73,10 +73,7 @@ int64_t block_work(const Schedule& s) {
 }
 
 bool suits_blas(const Product& p) {
-  // Given an alpha of 0, BLAS would skip the sums, and so lose their NaNs.
-  const auto alpha = factor_as<Complex<float>>(p.alpha);
-  const bool vanishes = alpha.re == 0 && alpha.im == 0;
-  return !vanishes && std::min({p.rows.size, p.columns.size, p.depth.size}) > kThin &&
+  return std::min({p.rows.size, p.columns.size, p.depth.size}) > kThin &&
          p.depth.size > kStageBytes / element_bytes(p) / p.columns.size;
 }
 
