@@ -183,18 +183,6 @@ std::vector<Plan> plans_to_try(const Product& product, bool hopper) {
   return plans;
 }
 
-std::string name_of(const Plan& plan, const MatmulPlan& summary) {
-  std::string name =
-      message(summary.route, " packs ", summary.packs_a, summary.packs_b, summary.packs_out,
-              " splits ", summary.splits, " transposes ", plan.route.transposes);
-  if (const auto* tiles = std::get_if<Tiles>(&plan.route.kernel))
-    name += message(" shape ", tiles->shape);
-  if (const auto* direct = std::get_if<Direct>(&plan.route.kernel)) {
-    name += message(" tile ", direct->rows, 'x', direct->columns, " lanes ", direct->teams.lanes());
-  }
-  return name;
-}
-
 class MatmulRoutes : public OnEachDevice {
  protected:
   void check(const Layout& a, const Layout& b, const Layout& out, const MatmulOptions& options = {},
@@ -241,8 +229,7 @@ class MatmulRoutes : public OnEachDevice {
     }
     if constexpr (cuda::kBuilt) {
       for (const Plan& plan : plans_to_try(product, cuda_status().cards[0].hopper_kernels)) {
-        const MatmulPlan summary = summary_of(product, plan);
-        attempt(summary, name_of(plan, summary),
+        attempt(summary_of(product, plan), name_of(plan),
                 [&](const Context& context) { run(context, product, plan); });
       }
     }

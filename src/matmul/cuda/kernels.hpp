@@ -1,4 +1,4 @@
-// Each of these queues one kernel. `partials` is null where there is one split.
+// Each of these queues one kernel. `partials` is null where the kernel writes to out.
 #pragma once
 
 #include <cstdint>

@@ -83,6 +83,6 @@ PartialSums::PartialSums(const Product& product, std::int64_t splits)
     : pitch(round_up(product.columns.size, 4)),
       matrix_stride(pitch * product.rows.size),
       split_stride(matrix_stride * iteration_count(product.batch)),
-      bytes(splits == 1 ? 0 : splits * split_stride * itemsize(compute_dtype(product.dtype()))) {}
+      bytes(splits * split_stride * itemsize(compute_dtype(product.dtype()))) {}
 
 }  // namespace warpfuse::matmul_family

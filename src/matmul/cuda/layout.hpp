@@ -54,15 +54,15 @@ struct Survey {
   }
 };
 
-/// Where a route that cuts its sums leaves the pieces: [split][matrix][row][pitch], in the dtype
-/// that it computes in.
+/// Where a route leaves sums that another kernel finishes: [split][matrix][row][pitch], in the
+/// dtype that it computes in.
 struct PartialSums {
   PartialSums(const Product& product, std::int64_t splits);
 
   std::int64_t pitch;
   std::int64_t matrix_stride;
   std::int64_t split_stride;
-  std::int64_t bytes;  ///< 0 for one split
+  std::int64_t bytes;
 };
 
 }  // namespace warpfuse::matmul_family

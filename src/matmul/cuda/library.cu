@@ -198,7 +198,7 @@ bool library_takes(Device device, const LibraryCall& call) {
 void launch_library(const Job& job) {
   const Product& product = job.product;
   const LibraryCall call(product, job.splits);
-  const bool whole = job.splits == 1;
+  const bool whole = job.partials == nullptr;
   Addresses addresses{{whole ? product.out.data : job.partials, product.a.data, product.b.data}};
   const Scratch lists(job.context, call.list_bytes());
   if (call.shape.listed) addresses = list_addresses(job.context, call, addresses, lists.as<char>());

@@ -27,6 +27,7 @@ Product with_splits_in_batch(Product product, std::int64_t splits) {
   product.summed = {};
   assign_dense_strides(product.batch, kOut, partials.matrix_stride);
   product.batch = folded(product.batch);
+  if (iteration_count(product.batch) == 1) product.batch = {};
   product.out.data = nullptr;
   product.rows.strides[kOut] = partials.pitch;
   product.columns.strides[kOut] = 1;
@@ -74,8 +75,9 @@ std::int64_t workspace_for(const Product& product) {
 }  // namespace
 
 LibraryCall::LibraryCall(const Product& product, std::int64_t splits) {
-  const Product run = splits == 1 ? product : with_splits_in_batch(product, splits);
-  const DType out_dtype = splits == 1 ? run.dtype() : compute_dtype(run.dtype());
+  const bool whole = library_writes_out(product, splits);
+  const Product run = whole ? product : with_splits_in_batch(product, splits);
+  const DType out_dtype = whole ? run.dtype() : compute_dtype(run.dtype());
   batch = run.batch;
   shape = {
       .dtype = run.dtype(),

@@ -36,7 +36,12 @@ struct LibraryShape {
   auto operator<=>(const LibraryShape&) const = default;
 };
 
-/// With several splits, `summed` and equal pieces of the depth join the batch, and out stands for
+/// To add to a 16-bit out, cuBLASLt would round the product first. So that too takes PartialSums.
+inline bool library_writes_out(const Product& product, std::int64_t splits) {
+  return splits == 1 && (itemsize(product.dtype()) > 2 || !product.reads_out());
+}
+
+/// Unless it writes out, `summed` and equal pieces of the depth join the batch, and out stands for
 /// the PartialSums.
 struct LibraryCall {
   static constexpr std::int64_t kWorkspaceAlignment = 256;

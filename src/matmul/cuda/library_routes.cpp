@@ -53,7 +53,7 @@ void add_library_routes(const Survey& survey, Routes& routes) {
                       microseconds(survey, LibraryCall(product, splits).shape, splits)});
   };
   const bool in_rows = takes_out(product);
-  if (in_rows || survey.terms > 1) add(survey.terms);
+  if (in_rows || !library_writes_out(product, survey.terms)) add(survey.terms);
   if (const std::int64_t pieces = pieces_of_depth(survey); in_rows && pieces > 1) {
     add(survey.terms * pieces);
   }

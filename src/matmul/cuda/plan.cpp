@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "core/message.hpp"
 #include "core/scratch.hpp"
 #include "matmul/cuda/costs.hpp"
 #include "matmul/cuda/library_call.hpp"
@@ -11,6 +12,7 @@ namespace warpfuse::matmul_family {
 namespace {
 
 constexpr double kNever = std::numeric_limits<double>::infinity();
+constexpr std::array<std::string_view, 4> kRouteNames{"direct", "tiles", "warpgroups", "cublaslt"};
 
 /// The operands that some route might take more gladly as copies.
 Packs worth_packing(const Survey& survey) {
@@ -97,22 +99,47 @@ void for_each_plan(const Product& product, bool hopper,
   visit_plans(product, hopper, kNever, visit);
 }
 
+std::int64_t partial_bytes(const Product& product, const Route& route) {
+  const bool writes_out = std::holds_alternative<Library>(route.kernel)
+                              ? library_writes_out(product, route.splits)
+                              : route.splits == 1;
+  return writes_out ? 0 : PartialSums(product, route.splits).bytes;
+}
+
 MatmulPlan summary_of(const Product& product, const Plan& plan) {
-  constexpr std::array<std::string_view, 4> kNames{"direct", "tiles", "warpgroups", "cublaslt"};
   const Route& route = plan.route;
   const Packed packed(product, plan.packs);
   const Product run = route.transposes ? transposed(packed.product) : packed.product;
-  std::size_t scratch = workspace_bytes(PartialSums(run, route.splits).bytes);
+  std::size_t scratch = workspace_bytes(partial_bytes(run, route));
   for (const std::int64_t bytes : packed.bytes) scratch += workspace_bytes(bytes);
   if (std::holds_alternative<Library>(route.kernel)) {
     scratch += LibraryCall(run, route.splits).most_scratch_bytes();
   }
-  return {.route = kNames[route.kernel.index()],
+  return {.route = kRouteNames[route.kernel.index()],
           .packs_a = plan.packs[kA],
           .packs_b = plan.packs[kB],
           .packs_out = plan.packs[kOut],
           .splits = static_cast<int>(route.splits),
           .scratch_bytes = scratch};
+}
+
+std::string name_of(const Plan& plan) {
+  const Route& route = plan.route;
+  std::string name(kRouteNames[route.kernel.index()]);
+  if (const auto* direct = std::get_if<Direct>(&route.kernel)) {
+    name += message(' ', direct->rows, 'x', direct->columns, " lanes ", direct->teams.lanes());
+  } else if (const auto* tiles = std::get_if<Tiles>(&route.kernel)) {
+    const TileShape& shape = kTileShapes[tiles->shape];
+    name += message(' ', shape.rows, 'x', shape.columns, 'x', shape.depth);
+  } else if (const auto* warpgroups = std::get_if<Warpgroups>(&route.kernel)) {
+    name += message(" boxes ", warpgroups->row_boxes);
+  }
+  if (route.transposes) name += " transposed";
+  if (route.splits > 1) name += message(" splits ", route.splits);
+  for (const auto& [slot, word] : {std::pair{kA, " +a"}, {kB, " +b"}, {kOut, " +out"}}) {
+    if (plan.packs[slot]) name += word;
+  }
+  return plan.packs.pads ? name + " padded" : name;
 }
 
 MatmulPlan cuda_plan(const Product& product, bool hopper) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <string>
 
 #include "matmul/cuda/packing.hpp"
 #include "matmul/cuda/routes.hpp"
@@ -23,7 +24,12 @@ Plan remembered_plan(const Product& product, bool hopper);
 void for_each_plan(const Product& product, bool hopper,
                    const std::function<void(const Plan&)>& visit);
 
+/// Of the PartialSums that the route leaves for a product that faces its way. 0 if it writes out.
+std::int64_t partial_bytes(const Product& product, const Route& route);
+
 MatmulPlan summary_of(const Product& product, const Plan& plan);
+/// Tells a plan from the others of its product.
+std::string name_of(const Plan& plan);
 
 /// On the current device. Only a CUDA build has it.
 void run(const Context& context, const Product& product, const Plan& plan);

@@ -39,10 +39,11 @@ void multiply(const Context& context, const Product& product, const Route& route
       !library_takes(context.device, LibraryCall(product, route.splits))) {
     return multiply(context, product, direct_route(product));
   }
-  const Scratch partials(context, PartialSums(product, route.splits).bytes);
+  const std::int64_t bytes = partial_bytes(product, route);
+  const Scratch partials(context, bytes);
   const Job job{context, product, route.splits, partials.as()};
   std::visit([&](const auto& kernel) { launch_for_dtype(job, kernel); }, route.kernel);
-  if (route.splits > 1) launch_finish(job);
+  if (bytes > 0) launch_finish(job);
 }
 
 void multiply_facing(const Context& context, const Product& product, const Route& route) {
