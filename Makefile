@@ -22,7 +22,7 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check
 # Apart from the environment, because the build needs an older jaxlib than users run.
 BUILD_REQUIREMENTS := $(abspath $(VENV))/build-requirements
 PIP_BUILD := PYTHONPATH=$(BUILD_REQUIREMENTS) $(PIP)
-NATIVE_SOURCES = $(shell find include src bindings tests/cpp examples -name '*.[ch]pp' -o -name '*.cu' -o -name '*.cuh')
+NATIVE_SOURCES = $(shell find include src bindings tests/cpp examples tools -name '*.[ch]pp' -o -name '*.cu' -o -name '*.cuh')
 
 .PHONY: demo test lint format sanitize wheel install environment test-build clean
 .NOTPARALLEL:
@@ -54,10 +54,9 @@ format:
 	clang-format -i $(NATIVE_SOURCES)
 	ruff format
 
-# Needs a GPU. synccheck miscounts barriers that two lanes initialise together, as softmax's do, and
-# kills the kernel when its table overflows.
+# Needs a GPU.
 sanitize: test-build
-	for kernels in auto portable; do for tool in memcheck racecheck 'synccheck --num-cuda-barriers 1024'; do \
+	for kernels in auto portable; do for tool in memcheck racecheck synccheck; do \
 	  WARPFUSE_REQUIRE_GPU=1 WARPFUSE_KERNELS=$$kernels compute-sanitizer --tool $$tool --error-exitcode 1 \
 	    $(BUILD)/tests/cpp/warpfuse_tests --gtest_filter='*/cuda' --gtest_brief=1 || exit; \
 	done; done

@@ -114,7 +114,7 @@ void launch_lines(const Context& context, const Copy& copy) {
 
 /// A thread of `copy_turning` moves this many elements.
 template <class Bits>
-constexpr int kTurnedAtOnce = sizeof(Bits) <= 4 ? 16 : 64 / sizeof(Bits);
+constexpr int kTurnedAtOnce = TurnedTile::elements_of_thread(sizeof(Bits));
 
 struct TurningParams {
   void* to;
@@ -185,12 +185,7 @@ void launch_turning(const Context& context, const Copy& copy, int turned) {
   for (int d = 1; d < copy.loop.size(); ++d) {
     if (d != turned) outer.push_back(copy.loop[d]);
   }
-  // As square as the sizes let it be.
-  constexpr int kTileLog2 = ceil_log2(kBlock * kTurnedAtOnce<Bits>);
-  const int wanted =
-      std::min(ceil_log2(written.size), std::max(kTileLog2 / 2, kTileLog2 - ceil_log2(read.size)));
-  const int written_log2 = std::clamp(wanted, kTileLog2 - cuda::kBlockLog2, cuda::kBlockLog2);
-  const int read_log2 = kTileLog2 - written_log2;
+  const auto [written_log2, read_log2] = TurnedTile(copy, turned);
   const std::int64_t written_tiles = ceil_div(written.size, 1 << written_log2);
   const std::int64_t read_tiles = ceil_div(read.size, 1 << read_log2);
   cuda::Launcher launch(context);

@@ -240,9 +240,7 @@ DirectKernel<Stored> direct_kernel(Access a, Access b) {
 template <class Stored>
 DirectKernel<Stored> direct_kernel(const Direct& direct) {
   constexpr int kSide = Direct::kSide;
-  if constexpr (!kIs16Bit<Stored>) {
-    if (direct.rows > 1) return direct_kernel<Stored, kSide, kSide>(direct.a, direct.b);
-  }
+  if (direct.rows > 1) return direct_kernel<Stored, kSide, kSide>(direct.a, direct.b);
   return direct.columns > 1 ? direct_kernel<Stored, 1, kSide>(direct.a, direct.b)
                             : direct_kernel<Stored, 1, 1>(direct.a, direct.b);
 }

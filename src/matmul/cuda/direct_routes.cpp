@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "matmul/cuda/costs.hpp"
+#include "matmul/cuda/costs/costs.hpp"
 #include "matmul/cuda/routes.hpp"
 
 namespace warpfuse::matmul_family {
@@ -95,7 +95,7 @@ void add_direct_routes(const Survey& survey, Routes& routes) {
   add(1, 1);
   if (product.columns.size == 1) return;
   add(1, Direct::kSide);
-  if (product.rows.size > 1 && itemsize(product.dtype()) > 2) add(Direct::kSide, Direct::kSide);
+  if (product.rows.size > 1) add(Direct::kSide, Direct::kSide);
 }
 
 }  // namespace warpfuse::matmul_family

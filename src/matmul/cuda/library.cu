@@ -1,5 +1,7 @@
+#include <array>
 #include <map>
 #include <memory>
+#include <utility>
 
 #include "core/promotion.hpp"
 #include "core/scratch.hpp"
@@ -13,6 +15,7 @@ namespace warpfuse::matmul_family {
 namespace {
 
 constexpr std::size_t kMostChoicesKept = 1024;
+constexpr int kKernelsOffered = 8;
 
 template <class Handle>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, cublasStatus_t (*)(Handle)>;
@@ -55,13 +58,19 @@ class Choice {
         out_(describe_matrix(shape, shape.out, shape.out_dtype)),
         a_(describe_matrix(shape, shape.a, shape.dtype)),
         b_(describe_matrix(shape, shape.b, shape.dtype)) {
-    const cublasStatus_t status =
-        lt_.MatmulAlgoGetHeuristic(handle_, operation_.get(), b_.get(), a_.get(), out_.get(),
-                                   out_.get(), preference(shape).get(), 1, &kernel_, &found_);
+    std::array<cublasLtMatmulHeuristicResult_t, kKernelsOffered> offers{};
+    int count = 0;
+    const cublasStatus_t status = lt_.MatmulAlgoGetHeuristic(
+        handle_, operation_.get(), b_.get(), a_.get(), out_.get(), out_.get(),
+        preference(shape).get(), kKernelsOffered, offers.data(), &count);
     if (status != CUBLAS_STATUS_NOT_SUPPORTED) lt_.check(status, "choose a kernel");
+    for (int i = 0; i < count && !found_; ++i) {
+      kernel_ = offers[i];
+      found_ = std::cmp_less_equal(kernel_.workspaceSize, shape.workspace_bytes);
+    }
   }
 
-  [[nodiscard]] bool found() const { return found_ > 0; }
+  [[nodiscard]] bool found() const { return found_; }
 
   void run(const Context& context, const void* alpha, const void* a, const void* b,
            const void* beta, void* out) const {
@@ -118,12 +127,15 @@ class Choice {
     lt_.check(lt_.MatmulPreferenceCreate(&made), kDescribing);
     Owned<cublasLtMatmulPreference_t> wishes(made, lt_.MatmulPreferenceDestroy);
     const auto setter = lt_.MatmulPreferenceSetAttribute;
-    set(setter, wishes, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, shape.workspace_bytes);
-    // The other ways to join split sums round each piece to out's dtype, or make the pieces wait
-    // for each other, which took up to four times as long.
-    set(setter, wishes, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
-        CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE |
-            (itemsize(shape.out_dtype) > 2 ? CUBLASLT_REDUCTION_SCHEME_OUTPUT_TYPE : 0));
+    // Told of less, it chooses by cruder rules, and some of those kernels take 40 times as long.
+    set(setter, wishes, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, LibraryCall::kMostWorkspace);
+    // Three real products for a complex one would lose a small imaginary part to cancellation.
+    set(setter, wishes, CUBLASLT_MATMUL_PREF_IMPL_MASK, ~CUBLASLT_NUMERICAL_IMPL_FLAGS_GAUSSIAN);
+    // The other ways to join split sums round each piece to out's dtype.
+    if (itemsize(shape.out_dtype) == 2) {
+      set(setter, wishes, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+          CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
+    }
     set(setter, wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, shape.b.alignment);
     set(setter, wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, shape.a.alignment);
     set(setter, wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, shape.out.alignment);
@@ -138,7 +150,7 @@ class Choice {
   Owned<cublasLtMatrixLayout_t> a_;
   Owned<cublasLtMatrixLayout_t> b_;
   cublasLtMatmulHeuristicResult_t kernel_{};
-  int found_ = 0;
+  bool found_ = false;
 };
 
 /// Choosing takes cuBLASLt tens of microseconds. The result holds until this thread's next call.

@@ -11,9 +11,7 @@ namespace {
 
 using Use = LibraryMatrix::Use;
 
-/// NVIDIA recommends 32 MiB for Hopper. A small product cannot use that much.
-constexpr double kMostWorkspace = 32 << 20;
-constexpr double kLeastWorkspace = 1 << 20;
+constexpr double kLeastWorkspace = 2 << 20;
 constexpr std::int64_t kLeastDepthOfSplit = 16;
 
 Product with_splits_in_batch(Product product, std::int64_t splits) {
@@ -65,11 +63,13 @@ LibraryMatrix out_matrix(const Product& product, DType dtype) {
           1 << std::countr_zero(addresses)};
 }
 
+/// A small product cannot use much.
 std::int64_t workspace_for(const Product& product) {
   const double sums = static_cast<double>(PartialSums(product, 1).split_stride) *
                       itemsize(compute_dtype(product.dtype())) *
                       static_cast<double>(ceil_div(product.depth.size, kLeastDepthOfSplit));
-  return static_cast<std::int64_t>(std::clamp(sums, kLeastWorkspace, kMostWorkspace));
+  return static_cast<std::int64_t>(
+      std::clamp<double>(sums, kLeastWorkspace, LibraryCall::kMostWorkspace));
 }
 
 }  // namespace

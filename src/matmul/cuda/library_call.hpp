@@ -45,6 +45,8 @@ inline bool library_writes_out(const Product& product, std::int64_t splits) {
 /// the PartialSums.
 struct LibraryCall {
   static constexpr std::int64_t kWorkspaceAlignment = 256;
+  /// What NVIDIA recommends for Hopper.
+  static constexpr std::int64_t kMostWorkspace = 32 << 20;
 
   LibraryCall(const Product& product, std::int64_t splits);
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "matmul/cuda/costs.hpp"
+#include "matmul/cuda/costs/costs.hpp"
 #include "matmul/cuda/routes.hpp"
 
 namespace warpfuse::matmul_family {

@@ -124,7 +124,16 @@ int Copy::turned_dimension() const {
   return loop[0].size * loop[closest].size >= kLeastTileToTurn ? closest : 0;
 }
 
-Packed::Packed(const Product& original, Packs packs) : product(original) {
+TurnedTile::TurnedTile(const Copy& copy, int turned_dimension) {
+  const int tile_log2 = cuda::kBlockLog2 + ceil_log2(elements_of_thread(itemsize(copy.to.dtype)));
+  const int wanted =
+      std::min(ceil_log2(copy.loop[0].size),
+               std::max(tile_log2 / 2, tile_log2 - ceil_log2(copy.loop[turned_dimension].size)));
+  written_log2 = std::clamp(wanted, tile_log2 - cuda::kBlockLog2, cuda::kBlockLog2);
+  read_log2 = tile_log2 - written_log2;
+}
+
+Packed::Packed(const Product& original, Packs packs) : packs(packs), product(original) {
   Axes axes = gather_axes(original, packs);
   for (const auto slot : {kOut, kA, kB}) {
     if (!packs[slot]) continue;

@@ -1,6 +1,7 @@
 // Replaces operands by aligned copies in scratch, laid out so that their axes fold.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 
@@ -32,6 +33,16 @@ struct Copy {
   [[nodiscard]] int turned_dimension() const;
 };
 
+/// The tile of a copy that turns its operand: as square as the sizes let it be.
+struct TurnedTile {
+  static constexpr int elements_of_thread(int itemsize) { return std::min(16, 64 / itemsize); }
+
+  TurnedTile(const Copy& copy, int turned_dimension);
+
+  int written_log2;  ///< along which `to` steps least
+  int read_log2;     ///< and `from`
+};
+
 /// A broadcast operand's copy stays broadcast along the batch.
 struct Packed {
   /// The copies have null data, which counts as aligned, until `place` is called.
@@ -40,7 +51,19 @@ struct Packed {
   void place(Product::Slot slot, void* memory);
   /// Clears what padding added to the depth of a or b.
   [[nodiscard]] Copy zeros(Product::Slot slot) const;
+  [[nodiscard]] Copy copy_back() const { return copies[Product::kOut].reversed(); }
 
+  /// What must run before the product.
+  template <class Visit>
+  void for_each_copy_in(const Visit& visit) const {
+    if (packs[Product::kOut] && product.reads_out()) visit(copies[Product::kOut]);
+    for (const auto slot : {Product::kA, Product::kB}) {
+      if (packs[slot]) visit(copies[slot]);
+      if (added_depth > 0) visit(zeros(slot));
+    }
+  }
+
+  Packs packs;
   Product product;
   std::array<Copy, 3> copies;  ///< into scratch
   std::array<std::int64_t, 3> bytes{};

@@ -5,7 +5,7 @@
 
 #include "core/message.hpp"
 #include "core/scratch.hpp"
-#include "matmul/cuda/costs.hpp"
+#include "matmul/cuda/costs/costs.hpp"
 #include "matmul/cuda/library_call.hpp"
 
 namespace warpfuse::matmul_family {
@@ -30,17 +30,6 @@ Packs worth_packing(const Survey& survey) {
   return {{pads || awkward(survey.out, product.out), pads || awkward(survey.a, product.a),
            pads || awkward(survey.b, product.b)},
           pads};
-}
-
-double packing_microseconds(const Packed& packed, Packs packs) {
-  double total = 0;
-  for (const auto slot : {kOut, kA, kB}) {
-    if (!packs[slot]) continue;
-    if (slot != kOut || packed.product.reads_out()) total += microseconds(packed.copies[slot]);
-    if (slot != kOut && packed.added_depth > 0) total += microseconds(packed.zeros(slot));
-    if (slot == kOut) total += microseconds(packed.copies[slot].reversed());
-  }
-  return total;
 }
 
 template <class Visit>
@@ -73,13 +62,16 @@ void visit_plans(const Product& product, bool hopper, const double& to_beat, con
   const Packs allowed = worth_packing(survey);
   for (unsigned choice = 1; choice < (allowed.pads ? 16 : 8); ++choice) {
     const Packs packs{{(choice & 4U) != 0, (choice & 1U) != 0, (choice & 2U) != 0}, choice >= 8};
-    const bool useless = (packs.pads && std::ranges::count(packs.slots, true) < 2) ||
+    const auto copies = std::ranges::count(packs.slots, true);
+    const bool useless = (packs.pads && copies < 2) ||
                          std::ranges::any_of(std::array{kOut, kA, kB}, [&](Product::Slot slot) {
                            return packs[slot] && !allowed[slot];
                          });
-    if (useless || least_microseconds(survey, packs) >= to_beat) continue;
+    if (useless || static_cast<double>(copies + 1) * least_microseconds() >= to_beat) continue;
     const Packed packed(product, packs);
-    visit_routes(Survey(packed.product), hopper, packs, packing_microseconds(packed, packs), visit);
+    const double packing = microseconds(packed);
+    if (packing + least_microseconds() >= to_beat) continue;
+    visit_routes(Survey(packed.product), hopper, packs, packing, visit);
   }
 }
 

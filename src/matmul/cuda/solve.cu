@@ -60,13 +60,11 @@ void run(const Context& context, const Product& product, const Plan& plan) {
   const Scratch scratch(context, packed.bytes[kOut] + packed.bytes[kA] + packed.bytes[kB]);
   char* next = scratch.as<char>();
   for (const auto slot : {kOut, kA, kB}) {
-    if (!plan.packs[slot]) continue;
-    packed.place(slot, std::exchange(next, next + packed.bytes[slot]));
-    if (slot != kOut || product.reads_out()) launch_copy(context, packed.copies[slot]);
-    if (slot != kOut && packed.added_depth > 0) launch_copy(context, packed.zeros(slot));
+    if (plan.packs[slot]) packed.place(slot, std::exchange(next, next + packed.bytes[slot]));
   }
+  packed.for_each_copy_in([&](const Copy& copy) { launch_copy(context, copy); });
   multiply_facing(context, packed.product, plan.route);
-  if (plan.packs[kOut]) launch_copy(context, packed.copies[kOut].reversed());
+  if (plan.packs[kOut]) launch_copy(context, packed.copy_back());
 }
 
 }  // namespace matmul_family

@@ -1,7 +1,7 @@
 // Which products the two tensor-core kernels take, and how they cut them up.
 #include <algorithm>
 
-#include "matmul/cuda/costs.hpp"
+#include "matmul/cuda/costs/costs.hpp"
 #include "matmul/cuda/routes.hpp"
 #include "matmul/cuda/staging.hpp"
 

@@ -33,7 +33,7 @@ def random_product(seed: int, index: int) -> Product:
     dtype = _choose(random, DTYPE_WEIGHTS)
     (batch_rank,) = random.choices(range(len(BATCH_RANK_WEIGHTS)), BATCH_RANK_WEIGHTS)
     while True:
-        a, b = (_operand(random, shape) for shape in _shapes(random, batch_rank))
+        a, b = (random_operand(random, shape) for shape in _shapes(random, batch_rank))
         if _is_affordable(product := Product(a, b, dtype)):
             return product
 
@@ -42,7 +42,7 @@ def _choose(random: Random, weights: dict[str, int]) -> str:
     return random.choices(list(weights), list(weights.values()))[0]
 
 
-def _size(random: Random, largest: int) -> int:
+def random_size(random: Random, largest: int) -> int:
     """Log-uniform. Half are made round: a power of two, or 1.5 times one."""
     size = int((largest + 1) ** random.random())
     if random.random() < 0.5:
@@ -52,8 +52,8 @@ def _size(random: Random, largest: int) -> int:
 
 
 def _shapes(random: Random, batch_rank: int) -> tuple[Shape, Shape]:
-    m, k, n = (_size(random, LARGEST_SIZE) for _ in range(3))
-    batch = tuple(_size(random, LARGEST_BATCH_SIZES[batch_rank]) for _ in range(batch_rank))
+    m, k, n = (random_size(random, LARGEST_SIZE) for _ in range(3))
+    batch = tuple(random_size(random, LARGEST_BATCH_SIZES[batch_rank]) for _ in range(batch_rank))
     shared = _choose(random, BROADCAST_WEIGHTS)
     batches = dict.fromkeys("ab", batch)
     if len(shared) == 1 and batch:
@@ -76,7 +76,7 @@ def _shared_batch(random: Random, batch: Shape) -> Shape:
     )
 
 
-def _operand(random: Random, shape: Shape) -> Operand:
+def random_operand(random: Random, shape: Shape) -> Operand:
     layout, rank = _choose(random, LAYOUT_WEIGHTS), len(shape)
     if layout == "sliced":
         return _sliced(random, shape)

@@ -14,9 +14,10 @@ double microseconds(const Survey& survey, const Direct& direct, std::int64_t spl
 double microseconds(const Survey& survey, const Tiles& tiles, std::int64_t splits);
 double microseconds(const Survey& survey, const Warpgroups& warpgroups, std::int64_t splits);
 double microseconds(const Survey& survey, const LibraryShape& shape, std::int64_t splits);
-double microseconds(const Copy& copy);
+/// Of the copies in and out.
+double microseconds(const Packed& packed);
 
-/// No plan with these copies is estimated to take less.
-double least_microseconds(const Survey& survey, Packs packs);
+/// No kernel is estimated to take less.
+double least_microseconds();
 
 }  // namespace warpfuse::matmul_family

@@ -1,0 +1,7 @@
+add_executable(measure_matmul_plans measure.cpp)
+warpfuse_compile_options(measure_matmul_plans)
+target_link_libraries(measure_matmul_plans PRIVATE warpfuse CUDA::cudart_static)
+
+add_library(matmul_estimates MODULE estimates.cpp)
+warpfuse_compile_options(matmul_estimates)
+target_link_libraries(matmul_estimates PRIVATE warpfuse OpenMP::OpenMP_CXX)

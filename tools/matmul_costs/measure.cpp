@@ -1,0 +1,142 @@
+// Times the likelier plans of each problem on standard input, as the benchmark's sweep would.
+// Prints each problem after a P, and then its plans after an R and their microseconds.
+//
+//   measure_matmul_plans [PLANS] < problems > times
+#include <cuda_runtime.h>
+
+#include <algorithm>
+#include <iostream>
+#include <random>
+#include <set>
+#include <stdexcept>
+#include <tuple>
+#include <vector>
+
+#include "matmul/cuda/plan.hpp"
+#include "problem.hpp"
+
+namespace warpfuse::matmul_family {
+namespace {
+
+constexpr std::int64_t kPoolBytes = std::int64_t{6} << 30;
+constexpr std::int64_t kRotationBytes = 200'000'000;
+constexpr std::int64_t kMostSets = 32;
+constexpr std::int64_t kBufferAlignment = 512;
+constexpr double kHopeless = 6;  ///< times the best estimate
+
+void check(cudaError_t status) {
+  if (status != cudaSuccess) throw std::runtime_error(cudaGetErrorString(status));
+}
+
+/// Filled with 16-bit words that make a moderate number in every dtype. Zeros would draw less
+/// power.
+char* noisy_pool() {
+  std::vector<std::uint16_t> words(std::size_t{1} << 26);
+  std::minstd_rand random(1);
+  std::ranges::generate(words, [&] { return (random() >> 8U & 0x83ffU) | 0x3c00U; });
+  const auto bytes = static_cast<std::int64_t>(2 * words.size());
+  char* pool = nullptr;
+  check(cudaMalloc(&pool, kPoolBytes));
+  check(cudaMemcpy(pool, words.data(), bytes, cudaMemcpyDefault));
+  for (std::int64_t at = bytes; at < kPoolBytes; at += bytes) {
+    check(cudaMemcpy(pool + at, pool, bytes, cudaMemcpyDefault));
+  }
+  return pool;
+}
+
+class Timer {
+ public:
+  Timer() {
+    check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking));
+    for (cudaEvent_t& event : events_) check(cudaEventCreate(&event));
+  }
+
+  /// The factors rotate, so that a call does not find them in the cache.
+  [[nodiscard]] std::vector<Product> sets_of(const Problem& problem) const {
+    const std::int64_t a = round_up(problem.bytes(0), kBufferAlignment);
+    const std::int64_t both = a + round_up(problem.bytes(1), kBufferAlignment);
+    std::vector<Product> sets;
+    for (std::int64_t i = 0; i < std::min(ceil_div(kRotationBytes, both), kMostSets); ++i) {
+      sets.push_back(problem.in({factors_ + i * both, factors_ + i * both + a, out_}));
+    }
+    return sets;
+  }
+
+  double microseconds(const std::vector<Product>& sets, const Plan& plan) {
+    cudaGraph_t graph = nullptr;
+    cudaGraphExec_t replay = nullptr;
+    const std::size_t calls = sets.size() * (plan.route.microseconds < 8 ? 2 : 1);
+    check(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeRelaxed));
+    for (std::size_t call = 0; call < calls; ++call) {
+      Workspace workspace(scratch_, kPoolBytes);
+      run({Device::cuda(), stream_, &workspace}, sets[call % sets.size()], plan);
+    }
+    check(cudaStreamEndCapture(stream_, &graph));
+    check(cudaGraphInstantiate(&replay, graph));
+    for (cudaEvent_t event : events_) {
+      check(cudaGraphLaunch(replay, stream_));
+      check(cudaEventRecord(event, stream_));
+    }
+    check(cudaStreamSynchronize(stream_));
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(&milliseconds, events_[0], events_[1]));
+    check(cudaGraphExecDestroy(replay));
+    check(cudaGraphDestroy(graph));
+    return 1e3 * milliseconds / static_cast<double>(calls);
+  }
+
+ private:
+  char* factors_ = noisy_pool();
+  char* out_ = noisy_pool();
+  char* scratch_ = noisy_pool();
+  cudaStream_t stream_ = nullptr;
+  std::array<cudaEvent_t, 2> events_{};
+};
+
+/// Half are the best by estimate. The rest are the best of other kinds, so that a wrong estimate
+/// is found out.
+std::vector<Plan> likelier_plans(const Product& product, std::size_t most) {
+  std::vector<Plan> all;
+  for_each_plan(product, true, [&](const Plan& plan) { all.push_back(plan); });
+  std::ranges::stable_sort(all, {}, [](const Plan& plan) { return plan.route.microseconds; });
+
+  std::vector<Plan> plans;
+  std::set<std::tuple<std::size_t, int, bool, bool>> kinds;
+  for (const Plan& plan : all) {
+    const auto& kernel = plan.route.kernel;
+    const bool packs = plan.packs != Packs{};
+    const auto* tiles = std::get_if<Tiles>(&kernel);
+    const auto* direct = std::get_if<Direct>(&kernel);
+    const int shape = tiles ? tiles->shape : direct ? direct->rows * direct->columns : 0;
+    const bool is_new =
+        kinds.emplace(kernel.index(), packs ? 0 : shape, packs, plan.route.splits > 1).second;
+    const bool is_plain_library = !packs && std::holds_alternative<Library>(kernel);
+    if (plan.route.microseconds > kHopeless * all[0].route.microseconds) break;
+    if (plans.size() < most / 2 || (is_new && plans.size() < most) || is_plain_library) {
+      plans.push_back(plan);
+    }
+  }
+  return plans;
+}
+
+void measure(std::size_t most_plans) {
+  Timer timer;
+  for (std::string line; std::getline(std::cin, line);) {
+    const std::vector<Product> sets = timer.sets_of(Problem(line));
+    std::cout << "P " << line << '\n';
+    for (const Plan& plan : likelier_plans(sets[0], most_plans)) {
+      std::cout << "R " << timer.microseconds(sets, plan) << ' ' << name_of(plan) << '\n';
+    }
+    std::cout.flush();
+  }
+}
+
+}  // namespace
+}  // namespace warpfuse::matmul_family
+
+int main(int count, char** arguments) try {
+  warpfuse::matmul_family::measure(count > 1 ? std::stoul(arguments[1]) : 14);
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}
