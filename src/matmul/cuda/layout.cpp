@@ -10,8 +10,6 @@
 namespace warpfuse::matmul_family {
 namespace {
 
-constexpr double kSectorBytes = 32;
-
 /// The axis that lines run along unless they run across, and the other.
 std::pair<const Dim&, const Dim&> axes_of(const Product& product, Product::Slot slot) {
   return {slot == kOut ? product.columns : product.depth,

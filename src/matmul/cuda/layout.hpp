@@ -10,6 +10,9 @@ namespace warpfuse::matmul_family {
 
 using enum Product::Slot;
 
+/// The least that memory moves at once.
+inline constexpr double kSectorBytes = 32;
+
 /// A matrix as `count` lines of `length` neighbouring elements. A vector with gaps is many lines
 /// of one element.
 struct Lines {

@@ -96,63 +96,97 @@ int arithmetic_kind(DType dtype) {
   return dtype == DType::f32 ? 1 : dtype == DType::f64 ? 2 : dtype == DType::c64 ? 3 : 4;
 }
 
+/// The limits on the kernel's time. Counts are those of one multiprocessor.
+class Limits {
+ public:
+  Limits(const Survey& survey, const Direct& direct, std::int64_t splits)
+      : survey_(survey), direct_(direct), splits_(splits) {}
+
+  [[nodiscard]] double start() const { return tile_.start; }
+
+  [[nodiscard]] double instructions() const {
+    const double step = tile_.step + (survey_.terms > 1 ? f_.term : 0) +
+                        (a_.accesses() + b_.accesses()) * f_.load +
+                        run_ * sums_ * f_.multiply[arithmetic_kind(product_.dtype())];
+    return warps_ *
+           (tile_.warp + product_.batch.size() * f_.dimension + joins_ * f_.join + steps_ * step);
+  }
+
+  [[nodiscard]] double l1_cache() const {
+    return warps_ * (steps_ * lines_ * f_.line + stores() * out_.lines() * f_.stored_line);
+  }
+
+  [[nodiscard]] double l2_cache() const {
+    const double all_depth = real(product_.depth.size * survey_.terms) / real(splits_);
+    const double depth = std::min(all_depth, real(product_.depth.size));
+    const double sectors = depth > 0 ? of_factors(depth, kSectorBytes) * all_depth / depth : 0;
+    const double step_depth = std::min<double>(depth, run_ * direct_.teams.lanes());
+    const double crowding = of_factors(step_depth, kCacheLineBytes) *
+                            std::min(blocks_, tile_.resident_blocks) / f_.cached_lines;
+    const double lost = std::max(steps_ - 1, 0.0) * onset(crowding) *
+                        (a_.accesses() * a_.sectors() + b_.accesses() * b_.sectors());
+    return blocks_ * sectors * f_.sector +
+           warps_ * (lost * f_.lost_sector + stores() * out_.sectors() * f_.stored_sector);
+  }
+
+  [[nodiscard]] double memory() const {
+    const double whole_sectors = survey_.out_bytes / kSectorBytes / kMultiprocessors;
+    const double broken =
+        std::max(blocks_ * out_.of_block(0).pieces(kSectorBytes) - whole_sectors, 0.0) *
+        (splits_ == 1 ? coldness(survey_.out_bytes / 8) : 0);
+    const double at_once = tile_.resident_blocks * kMultiprocessors * direct_.teams.per_block();
+    return memory_microseconds(survey_, splits_ == 1, splits_) * tile_.memory +
+           rereading_microseconds(survey_, direct_.rows, direct_.columns, at_once, splits_) +
+           broken * f_.broken_sector;
+  }
+
+  [[nodiscard]] double latency() const {
+    const double cold = 1 + f_.cold_latency * coldness(survey_.a_bytes + survey_.b_bytes);
+    return std::max(1.0, blocks_ / tile_.resident_blocks) *
+           (f_.block_latency + joins_ * f_.join_latency +
+            steps_ * (tile_.latency * cold + lines_ * f_.line_latency));
+  }
+
+ private:
+  /// Of a warp, whose lanes join their sums first.
+  [[nodiscard]] double stores() const {
+    const int lanes = direct_.teams.lanes();
+    return out_.accesses() * (product_.reads_out() && splits_ == 1 ? 2 : 1) /
+           (direct_.teams.shift == 0 ? std::max(lanes / cuda::kWarp, 1) : std::min(lanes, 8));
+  }
+
+  /// The pieces of memory that a block touches.
+  [[nodiscard]] double of_factors(double depth, double bytes) const {
+    return a_.of_block(depth).pieces(bytes) + b_.of_block(depth).pieces(bytes);
+  }
+
+  const Survey& survey_;
+  const Direct& direct_;
+  std::int64_t splits_;
+  const Product& product_ = survey_.product;
+  const CostFigures::DirectKernel& f_ = cost_figures().direct;
+  const CostFigures::DirectTile& tile_ =
+      f_.tiles[(direct_.rows > 1 ? 1 : 0) + (direct_.columns > 1 ? 1 : 0)];
+  Reach a_{survey_, direct_, kA};
+  Reach b_{survey_, direct_, kB};
+  Reach out_{survey_, direct_, kOut};
+  int run_ = Direct::run_of(itemsize(product_.dtype()));
+  double steps_ = real(ceil_div(survey_.steps(run_), splits_* direct_.teams.lanes()));
+  double blocks_ = real(ceil_div(
+      ceil_div(direct_.tiles(product_), direct_.teams.per_block()) * splits_, kMultiprocessors));
+  double warps_ = blocks_ * cuda::kWarpsPerBlock;
+  double sums_ = direct_.rows * direct_.columns;
+  double joins_ = direct_.teams.lanes_log2 * sums_ * itemsize(compute_dtype(product_.dtype())) / 4;
+  double lines_ = a_.accesses() * a_.lines() + b_.accesses() * b_.lines();
+};
+
 }  // namespace
 
 double microseconds(const Survey& survey, const Direct& direct, std::int64_t splits) {
-  const Product& product = survey.product;
-  const auto& f = cost_figures().direct;
-  const auto& tile = f.tiles[(direct.rows > 1 ? 1 : 0) + (direct.columns > 1 ? 1 : 0)];
-  const Reach a(survey, direct, kA);
-  const Reach b(survey, direct, kB);
-  const Reach out(survey, direct, kOut);
-
-  const int run = Direct::run_of(itemsize(product.dtype()));
-  const double steps = real(ceil_div(survey.steps(run), splits * direct.teams.lanes()));
-  const std::int64_t tiles = direct.tiles(product);
-  const double blocks =
-      real(ceil_div(ceil_div(tiles, direct.teams.per_block()) * splits, kMultiprocessors));
-  const double warps = blocks * cuda::kWarpsPerBlock;
-  const double sums = direct.rows * direct.columns;
-  const double joins =
-      direct.teams.lanes_log2 * sums * itemsize(compute_dtype(product.dtype())) / 4;
-
-  const double step = tile.step + (survey.terms > 1 ? f.term : 0) +
-                      (a.accesses() + b.accesses()) * f.load +
-                      run * sums * f.multiply[arithmetic_kind(product.dtype())];
-  const double once = tile.warp + product.batch.size() * f.dimension + joins * f.join;
-  const double lines = a.accesses() * a.lines() + b.accesses() * b.lines();
-  const double storing = out.accesses() * (product.reads_out() && splits == 1 ? 2 : 1) /
-                         (direct.teams.shift == 0 ? std::max(direct.teams.lanes() / cuda::kWarp, 1)
-                                                  : std::min(direct.teams.lanes(), 8));
-
-  const double all_depth = real(product.depth.size * survey.terms) / real(splits);
-  const double depth = std::min(all_depth, real(product.depth.size));
-  const double sectors =
-      (a.of_block(depth).pieces(kSectorBytes) + b.of_block(depth).pieces(kSectorBytes)) *
-      (depth > 0 ? all_depth / depth : 0);
-  const double step_depth = std::min<double>(depth, run * direct.teams.lanes());
-  const double crowding = (a.of_block(step_depth).pieces(kCacheLineBytes) +
-                           b.of_block(step_depth).pieces(kCacheLineBytes)) *
-                          std::min(blocks, tile.resident_blocks) / f.cached_lines;
-  const double lost = warps * (steps - 1) *
-                      (a.accesses() * a.sectors() + b.accesses() * b.sectors()) * crowding *
-                      crowding / (1 + crowding * crowding);
-  const double broken = std::max(blocks * out.of_block(0).pieces(kSectorBytes) -
-                                     survey.out_bytes / kSectorBytes / kMultiprocessors,
-                                 0.0) *
-                        (splits == 1 ? coldness(survey.out_bytes / 8) : 0);
-
-  const double waves = std::max(1.0, blocks / tile.resident_blocks);
-  const double cold = 1 + f.cold_latency * coldness(survey.a_bytes + survey.b_bytes);
-  const double latency = waves * (f.block_latency + joins * f.join_latency +
-                                  steps * (tile.latency * cold + lines * f.line_latency));
-  const double busy = slowest(
-      warps * (once + steps * step),
-      warps * (steps * lines * f.line + storing * out.lines() * f.stored_line),
-      blocks * sectors * f.sector + std::max(lost, 0.0) * f.lost_sector +
-          warps * storing * out.sectors() * f.stored_sector,
-      memory_microseconds(survey, splits == 1, splits) * tile.memory + broken * f.broken_sector);
-  return least_microseconds() + tile.start + blended(busy, latency) +
+  const Limits limits(survey, direct, splits);
+  const double busy =
+      slowest(limits.instructions(), limits.l1_cache(), limits.l2_cache(), limits.memory());
+  return least_microseconds() + limits.start() + blended(busy, limits.latency()) +
          (splits > 1 ? finishing_microseconds(survey, splits) : 0);
 }
 

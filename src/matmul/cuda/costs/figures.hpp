@@ -15,6 +15,8 @@ struct CostFigures {
     double write;
     double cached_megabytes;  ///< an operand of this size is as likely in the L2 cache as not
     double cached_share;      ///< of the time, if it is
+    double reread;
+    double kept_megabytes;  ///< a matrix of this size is as likely to be evicted in a pass as not
   };
 
   struct Copying {

@@ -19,8 +19,8 @@ std::int64_t alignment_of(const LibraryShape& shape) {
 }
 
 int kind_of_kernels(const LibraryShape& shape) {
-  if (itemsize(shape.dtype) == 2)
-    return alignment_of(shape) == 16 ? 0 : alignment_of(shape) > 2 ? 1 : 2;
+  const std::int64_t alignment = alignment_of(shape);
+  if (itemsize(shape.dtype) == 2) return alignment == 16 ? 0 : alignment > 2 ? 1 : 2;
   if (shape.dtype == DType::f32) return shape.precision == Precision::tf32 ? 3 : 4;
   return shape.dtype == DType::f64 ? 5 : shape.dtype == DType::c64 ? 6 : 7;
 }
@@ -40,19 +40,20 @@ double matrices_microseconds(const LibraryShape& shape, double depth, double mem
          blended(slowest(work, memory * f.memory), latency) * (1 + thinness * (f.thin - 1));
 }
 
+int kind_of_vectors(const LibraryShape& shape, double depth) {
+  if (depth == 1) return 3;
+  if (shape.out.lines * shape.out.length == 1) return 2;
+  const bool across = shape.out.lines == 1 ? shape.b.use == Use::plain : shape.a.use != Use::plain;
+  return across ? 1 : 0;
+}
+
 double vectors_microseconds(const LibraryShape& shape, double depth, double memory) {
-  const bool across = shape.out.lines == 1 && shape.out.length > 1 ? shape.b.use == Use::plain
-                                                                   : shape.a.use != Use::plain;
-  const auto& f =
-      cost_figures().library.vectors[ceil_log2(itemsize(shape.dtype)) - 1]
-                                    [depth == 1                                ? 3
-                                     : shape.out.lines * shape.out.length == 1 ? 2
-                                                                               : across];
+  const auto& all = cost_figures().library;
+  const auto& f = all.vectors[ceil_log2(itemsize(shape.dtype)) - 1][kind_of_vectors(shape, depth)];
   const double elements = real(shape.matrices) *
                           blended(real(shape.out.lines * shape.out.length), f.least_results) *
                           (depth + f.least_depth);
   const double latency = depth / 1000 * f.latency / std::sqrt(1 + depth / f.split_depth);
-  const auto& all = cost_figures().library;
   const double adjoint =
       shape.a.use == Use::adjoint || shape.b.use == Use::adjoint
           ? elements / kMillion * all.adjoint_vector + depth / 1000 * all.adjoint_latency

@@ -71,12 +71,13 @@ double microseconds(const Survey& survey, const Cuts& cuts, const CostFigures::T
   const Traffic a = traffic_of(survey.a, survey.a_bytes, cuts.rows, cuts.depth);
   const Traffic b = traffic_of(survey.b, survey.b_bytes, cuts.columns, cuts.depth);
 
-  const double busy =
-      slowest(items * (effort * tile.step + tile.item + strips * strip),
-              queues ? real(cuts.items) * steps * (a.queueing + b.queueing) : 0,
-              items * steps * (a.lines + b.lines) * line,
-              real(cuts.items) * steps * (a.bytes + b.bytes) / kMillion * megabyte,
-              memory_microseconds(survey, cuts.splits == 1, cuts.splits) * tile.memory);
+  const double busy = slowest(
+      items * (effort * tile.step + tile.item + strips * strip),
+      queues ? real(cuts.items) * steps * (a.queueing + b.queueing) : 0,
+      items * steps * (a.lines + b.lines) * line,
+      real(cuts.items) * steps * (a.bytes + b.bytes) / kMillion * megabyte,
+      memory_microseconds(survey, cuts.splits == 1, cuts.splits) * tile.memory +
+          rereading_microseconds(survey, cuts.rows, cuts.columns, real(cuts.blocks), cuts.splits));
   const double cold = 1 + f.cold_latency * coldness(survey.a_bytes + survey.b_bytes);
   const double latency =
       real(ceil_div(cuts.items, cuts.blocks)) *

@@ -25,6 +25,19 @@ double memory_microseconds(const Survey& survey, bool writes_out, std::int64_t s
       writes_out ? survey.out_bytes : real(PartialSums(survey.product, splits).bytes));
 }
 
+double rereading_microseconds(const Survey& survey, int tile_rows, int tile_columns,
+                              double tiles_at_once, std::int64_t splits) {
+  const auto& f = cost_figures().memory;
+  const Product& product = survey.product;
+  const double passes =
+      real(ceil_div(product.rows.size, tile_rows)) *
+      std::min(real(ceil_div(product.columns.size, tile_columns)) / tiles_at_once, 1.0);
+  const double megabytes = real(product.columns.size) * real(product.depth.size * survey.terms) *
+                           itemsize(product.dtype()) / kMillion;
+  return std::max(passes - 1, 0.0) * real(survey.matrices) * megabytes * f.reread *
+         onset(megabytes / real(splits) / f.kept_megabytes);
+}
+
 double finishing_microseconds(const Survey& survey, std::int64_t splits) {
   const auto& f = cost_figures().finishing;
   const double elements = real(survey.matrices * survey.out.length * survey.out.count);
