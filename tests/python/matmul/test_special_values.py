@@ -32,6 +32,15 @@ def test_float32_keeps_every_bit(backend, size, dtype):
         Backward({"a": identity, "b": identity, "grad": grad}, exact=True).check(backend)
 
 
+@once_on_each_device
+@pytest.mark.parametrize("dtype", [C64, C128], ids=str)
+@pytest.mark.parametrize("size", [16, 129, 512])
+def test_a_small_imaginary_part_is_not_lost_beside_a_large_real_one(backend, size, dtype):
+    nearly_real = np.full((size, size), 1 + 2.0**-60 * 1j, dtype)
+    (out,) = Forward({"a": nearly_real, "b": nearly_real}).check(backend)
+    assert (out.imag == size * 2.0**-59).all()
+
+
 @only_on("torch-cuda")
 def test_tf32_is_used_when_it_is_permitted(backend):
     (out,) = identity_times_13_bits(1024, F32, precision="tf32").check(backend)
