@@ -27,11 +27,13 @@ ROUNDS = 16
 LONGEST_MOVE = 0.5
 ANCHOR = 1e-4  # keeps a figure that few plans depend on near where it started
 OUTLIER = 0.15  # larger errors count in proportion, not squared
-CHOICE_WEIGHT = 3.0
+CHOICE_WEIGHT = 1.0
 CHOICE_BLUR = 0.04  # estimates this close together share the choice
 # A user forgives a gain that we miss sooner than a loss to the call that they make today.
 LIBRARY_LOSS_WEIGHT = 10.0
 NOISE = 0.03
+# One cliff does more harm than many small losses.
+CLIFF, CLIFF_WEIGHT = 0.1, 3.0
 HELD_OUT = 8  # one problem in this many
 
 
@@ -89,6 +91,7 @@ def loss_of(times: Times, estimates: Floats, choice_weight: float) -> tuple[floa
     share = np.exp((times.least(estimates) - estimates) / CHOICE_BLUR)
     share /= times.total(share)
     harm = times.regret + LIBRARY_LOSS_WEIGHT * np.maximum(times.library_loss - NOISE, 0)
+    harm += CLIFF_WEIGHT * np.maximum(times.regret - CLIFF, 0)
     harm *= times.fitted * choice_weight / len(times.starts)
     gradient = weight * error / size - share * (harm - times.total(share * harm)) / CHOICE_BLUR
     return float(weight @ size + share @ harm), gradient
@@ -146,6 +149,7 @@ def report(times: Times, figures: Floats) -> None:
         print(
             f"{name}: {len(rows)} problems, median error {error:.1%};",
             f"the choice takes {np.exp(times.regret[rows].mean()):.3f} times the best plan's time,",
+            f"{np.mean(times.regret[rows] > 0.2):.2%} lose a fifth to it,",
             f"and {np.mean(times.library_loss[rows] > 0.1):.2%} lose a tenth to plain cuBLASLt",
         )
 

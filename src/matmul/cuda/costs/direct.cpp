@@ -105,9 +105,8 @@ class Limits {
   [[nodiscard]] double start() const { return tile_.start; }
 
   [[nodiscard]] double instructions() const {
-    const double step = tile_.step + (survey_.terms > 1 ? f_.term : 0) +
-                        (a_.accesses() + b_.accesses()) * f_.load +
-                        run_ * sums_ * f_.multiply[arithmetic_kind(product_.dtype())];
+    const double step =
+        tile_.step + (survey_.terms > 1 ? f_.term : 0) + (a_.accesses() + b_.accesses()) * f_.load;
     return warps_ *
            (tile_.warp + product_.batch.size() * f_.dimension + joins_ * f_.join + steps_ * step);
   }
@@ -142,9 +141,10 @@ class Limits {
 
   [[nodiscard]] double latency() const {
     const double cold = 1 + f_.cold_latency * coldness(survey_.a_bytes + survey_.b_bytes);
+    const double narrow = run_ > 1 && direct_.b == Access::none ? f_.narrow_latency : 1;
     return std::max(1.0, blocks_ / tile_.resident_blocks) *
            (f_.block_latency + joins_ * f_.join_latency +
-            steps_ * (tile_.latency * cold + lines_ * f_.line_latency));
+            steps_ * (tile_.latency * cold * narrow + lines_ * f_.line_latency));
   }
 
  private:
@@ -166,7 +166,8 @@ class Limits {
   const Product& product_ = survey_.product;
   const CostFigures::DirectKernel& f_ = cost_figures().direct;
   const CostFigures::DirectTile& tile_ =
-      f_.tiles[(direct_.rows > 1 ? 1 : 0) + (direct_.columns > 1 ? 1 : 0)];
+      f_.tiles[(direct_.rows > 1 ? 1 : 0) + (direct_.columns > 1 ? 1 : 0)]
+              [arithmetic_kind(product_.dtype())];
   Reach a_{survey_, direct_, kA};
   Reach b_{survey_, direct_, kB};
   Reach out_{survey_, direct_, kOut};

@@ -38,16 +38,16 @@ struct CostFigures {
     double start;
     double resident_blocks;
     double warp;     ///< to find its place and store its tile
-    double step;     ///< of a warp, without its loads and arithmetic
+    double step;     ///< of a warp, without its loads
     double latency;  ///< of a step
     double memory;
   };
 
   struct DirectKernel {
-    std::array<DirectTile, 3> tiles;  ///< 1×1, 1×4 and 4×4
-    std::array<double, 5> multiply;   ///< 16-bit, f32, f64, c64 and c128
-    double dimension;                 ///< of the batch, for a warp
-    double term;                      ///< of a step that has to locate it
+    /// 1×1, 1×4 and 4×4. Each for 16-bit, f32, f64, c64 and c128.
+    std::array<std::array<DirectTile, 5>, 3> tiles;
+    double dimension;  ///< of the batch, for a warp
+    double term;       ///< of a step that has to locate it
     double load;
     double join;  ///< of one word of a sum, for each doubling of the lanes
     double line;  ///< that a warp's load touches
@@ -60,7 +60,8 @@ struct CostFigures {
     double block_latency;
     double join_latency;
     double line_latency;
-    double cold_latency;  ///< share that is added where the factors come from memory
+    double cold_latency;    ///< share that is added where the factors come from memory
+    double narrow_latency;  ///< times as long without wide loads
   };
 
   struct TensorTile {
@@ -97,6 +98,12 @@ struct CostFigures {
     double cold_latency;
   };
 
+  /// A second kernel of cuBLASLt's, which adds up the pieces of a long sum.
+  struct Joining {
+    double time;
+    double depth;  ///< at which it is as likely as not
+  };
+
   /// cuBLASLt's kernels for one kind of product.
   struct LibraryKernels {
     double start;
@@ -112,6 +119,7 @@ struct CostFigures {
     double split_depth;  ///< past which a lone product's depth is split
     double memory;
     double small_tiles;  ///< share that they add, at a million results and in proportion below
+    Joining joining;
   };
 
   struct LibraryVectors {
@@ -122,6 +130,7 @@ struct CostFigures {
     double latency;
     double split_depth;
     double memory;
+    Joining joining;
   };
 
   struct Library {
@@ -129,8 +138,8 @@ struct CostFigures {
     /// Each for a lone product and for a batch.
     std::array<std::array<LibraryKernels, 2>, 8> matrices;
     /// 16-bit, f32, 8-byte and c128. Each with the depth along the matrix's lines, across them,
-    /// with one result, and with a depth of 1.
-    std::array<std::array<LibraryVectors, 4>, 4> vectors;
+    /// with one result, and with a depth of 1; and each of those lone and in a batch.
+    std::array<std::array<std::array<LibraryVectors, 2>, 4>, 4> vectors;
     double listing;
     double listed_matrices;  ///< for each million
     double adjoint_vector;   ///< for each million elements of the matrix

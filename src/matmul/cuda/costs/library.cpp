@@ -25,6 +25,11 @@ int kind_of_kernels(const LibraryShape& shape) {
   return shape.dtype == DType::f64 ? 5 : shape.dtype == DType::c64 ? 6 : 7;
 }
 
+double joining_microseconds(const CostFigures::Joining& joining, double depth) {
+  const double ratio = depth / joining.depth;
+  return joining.time * onset(ratio * ratio);
+}
+
 double matrices_microseconds(const LibraryShape& shape, double depth, double memory) {
   const auto& f = cost_figures().library.matrices[kind_of_kernels(shape)][shape.matrices > 1];
   const double results = real(shape.matrices) * slowest(real(shape.out.lines), f.least_rows) *
@@ -33,10 +38,10 @@ double matrices_microseconds(const LibraryShape& shape, double depth, double mem
                             (1 + f.small_tiles * kMillion / (kMillion + results));
   const double latency = depth / 1000 * f.latency / std::sqrt(1 + depth / f.split_depth);
   const double side = real(std::min(shape.out.lines, shape.out.length)) / f.thin_side;
-  const double thinness = 1 / (1 + side * side * side * side);
+  const double thinness = 1 - onset(side * side);
   const double work = (arithmetic + real(shape.matrices) * f.matrix) *
                       (alignment_of(shape) == 16 ? 1 : 1 + f.unaligned);
-  return f.start +
+  return f.start + joining_microseconds(f.joining, depth) +
          blended(slowest(work, memory * f.memory), latency) * (1 + thinness * (f.thin - 1));
 }
 
@@ -49,16 +54,18 @@ int kind_of_vectors(const LibraryShape& shape, double depth) {
 
 double vectors_microseconds(const LibraryShape& shape, double depth, double memory) {
   const auto& all = cost_figures().library;
-  const auto& f = all.vectors[ceil_log2(itemsize(shape.dtype)) - 1][kind_of_vectors(shape, depth)];
+  const auto& f = all.vectors[ceil_log2(itemsize(shape.dtype)) - 1][kind_of_vectors(shape, depth)]
+                             [shape.matrices > 1];
   const double elements = real(shape.matrices) *
                           blended(real(shape.out.lines * shape.out.length), f.least_results) *
                           (depth + f.least_depth);
-  const double latency = depth / 1000 * f.latency / std::sqrt(1 + depth / f.split_depth);
+  const double latency = depth / 1000 * f.latency / (1 + depth / f.split_depth);
   const double adjoint =
       shape.a.use == Use::adjoint || shape.b.use == Use::adjoint
           ? elements / kMillion * all.adjoint_vector + depth / 1000 * all.adjoint_latency
           : 0;
-  return f.start + blended(elements / kMillion * f.elements, memory * f.memory, latency, adjoint);
+  return f.start + joining_microseconds(f.joining, depth) +
+         blended(elements / kMillion * f.elements, memory * f.memory, latency, adjoint);
 }
 
 }  // namespace
