@@ -31,7 +31,7 @@ CHOICE_WEIGHT = 1.0
 CHOICE_BLUR = 0.04  # estimates this close together share the choice
 # A user forgives a gain that we miss sooner than a loss to the call that they make today.
 LIBRARY_LOSS_WEIGHT = 10.0
-NOISE = 0.03
+LIBRARY_BLUR = 0.04  # their call may be this much quicker than ours, or slower
 # One cliff does more harm than many small losses.
 CLIFF, CLIFF_WEIGHT = 0.1, 3.0
 HELD_OUT = 8  # one problem in this many
@@ -90,8 +90,9 @@ def loss_of(times: Times, estimates: Floats, choice_weight: float) -> tuple[floa
     size = np.sqrt(error**2 + OUTLIER**2)
     share = np.exp((times.least(estimates) - estimates) / CHOICE_BLUR)
     share /= times.total(share)
-    harm = times.regret + LIBRARY_LOSS_WEIGHT * np.maximum(times.library_loss - NOISE, 0)
-    harm += CLIFF_WEIGHT * np.maximum(times.regret - CLIFF, 0)
+    library_loss = LIBRARY_BLUR * np.logaddexp(0, times.library_loss / LIBRARY_BLUR - 1)
+    cliff = np.maximum(times.regret - CLIFF, 0)
+    harm = times.regret + LIBRARY_LOSS_WEIGHT * library_loss + CLIFF_WEIGHT * cliff
     harm *= times.fitted * choice_weight / len(times.starts)
     gradient = weight * error / size - share * (harm - times.total(share * harm)) / CHOICE_BLUR
     return float(weight @ size + share @ harm), gradient

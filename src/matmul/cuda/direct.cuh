@@ -128,21 +128,29 @@ template <class Stored, int Columns>
 __device__ __forceinline__ void write_row(const DirectParams<Stored>& p, Stored* first,
                                           const Computed<Stored> (&sums)[Columns], int count) {
   constexpr int kWidth = std::min(Columns, Direct::run_of(sizeof(Stored)));
+  const std::int64_t step = p.b.spacing * p.results.column_stride;
+  // All at once: a load that followed a store would have to wait for it.
+  Stored old[Columns]{};
+  if (p.results.reads_out) {
+#pragma unroll
+    for (int j = 0; j < Columns; ++j) {
+      if (j < count) old[j] = load(first + j * step);
+    }
+  }
   if (kWidth > 1 && p.wide_stores) {
 #pragma unroll
     for (int j = 0; j < Columns; j += kWidth) {
       Pack<Stored, kWidth> pack;
 #pragma unroll
       for (int e = 0; e < kWidth; ++e)
-        pack.elements[e] = p.results.finished(sums[j + e], first + j + e);
+        pack.elements[e] = p.results.finished(sums[j + e], &old[j + e]);
       *reinterpret_cast<Pack<Stored, kWidth>*>(first + j) = pack;
     }
     return;
   }
 #pragma unroll
   for (int j = 0; j < Columns; ++j) {
-    Stored* place = first + j * (p.b.spacing * p.results.column_stride);
-    if (j < count) store(place, p.results.finished(sums[j], place));
+    if (j < count) store(first + j * step, p.results.finished(sums[j], &old[j]));
   }
 }
 

@@ -141,9 +141,12 @@ class Limits {
 
   [[nodiscard]] double latency() const {
     const double cold = 1 + f_.cold_latency * coldness(survey_.a_bytes + survey_.b_bytes);
+    const double reading = product_.reads_out() && splits_ == 1
+                               ? direct_.rows * f_.reading_latency * coldness(survey_.out_bytes)
+                               : 0;
     const double narrow = run_ > 1 && direct_.b == Access::none ? f_.narrow_latency : 1;
     return std::max(1.0, blocks_ / tile_.resident_blocks) *
-           (f_.block_latency + joins_ * f_.join_latency +
+           (f_.block_latency + reading + joins_ * f_.join_latency +
             steps_ * (tile_.latency * cold * narrow + lines_ * f_.line_latency));
   }
 

@@ -59,6 +59,7 @@ struct CostFigures {
     double broken_sector;  ///< that a block writes a part of, in memory
     double block_latency;
     double join_latency;
+    double reading_latency;  ///< of one row of out
     double line_latency;
     double cold_latency;    ///< share that is added where the factors come from memory
     double narrow_latency;  ///< times as long without wide loads
@@ -71,8 +72,9 @@ struct CostFigures {
     double step_latency;
     double item_latency;
     double memory;
-    double writing_latency;  ///< times what a warp's writing takes the multiprocessor
-    double realigning;       ///< share of a step that two unaligned factors add
+    double writing_latency;   ///< times what a warp's writing takes the multiprocessor
+    double realigning;        ///< share of a step that two unaligned factors add
+    double unaligned_memory;  ///< added to `memory`, for the bytes of unaligned factors
   };
 
   struct TensorKernels {
@@ -86,8 +88,9 @@ struct CostFigures {
     double columns;
     double scattered;
     double read_first;
-    double line;       ///< that the tiles kernel copies
-    double megabytes;  ///< from the L2 cache
+    double broken_rows;  ///< for each million rows of tiles that end inside a sector of memory
+    double line;         ///< that the tiles kernel copies
+    double megabytes;    ///< from the L2 cache
     double
         hot_lines;  ///< for each million copies, from a factor that one slice of that cache holds
     double hot_bytes;  ///< of a factor that takes half as long
@@ -119,6 +122,8 @@ struct CostFigures {
     double split_depth;  ///< past which a lone product's depth is split
     double memory;
     double small_tiles;  ///< share that they add, at a million results and in proportion below
+    double shallow;      ///< share that a depth of a few elements adds
+    double shallow_depth;
     Joining joining;
   };
 

@@ -40,7 +40,8 @@ double matrices_microseconds(const LibraryShape& shape, double depth, double mem
   const double side = real(std::min(shape.out.lines, shape.out.length)) / f.thin_side;
   const double thinness = 1 - onset(side * side);
   const double work = (arithmetic + real(shape.matrices) * f.matrix) *
-                      (alignment_of(shape) == 16 ? 1 : 1 + f.unaligned);
+                      (alignment_of(shape) == 16 ? 1 : 1 + f.unaligned) *
+                      (1 + f.shallow * (1 - onset(depth / f.shallow_depth)));
   return f.start + joining_microseconds(f.joining, depth) +
          blended(slowest(work, memory * f.memory), latency) * (1 + thinness * (f.thin - 1));
 }

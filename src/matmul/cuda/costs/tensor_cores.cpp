@@ -56,6 +56,20 @@ Traffic traffic_of(const Lines& lines, double all_bytes, int side, int depth) {
               (1 + all_bytes / f.hot_bytes)};
 }
 
+double memory_limit(const Survey& survey, const Cuts& cuts, const CostFigures::TensorTile& tile) {
+  const Product& product = survey.product;
+  const double unaligned =
+      (survey.a.aligned() ? 0 : survey.a_bytes) + (survey.b.aligned() ? 0 : survey.b_bytes);
+  const bool breaks_rows =
+      cuts.splits == 1 && !survey.out.aligned() && product.columns.size > cuts.columns;
+  const double broken =
+      breaks_rows ? real(cuts.items) * filled(product.rows.size, cuts.rows) / kMillion : 0;
+  return memory_microseconds(survey, cuts.splits == 1, cuts.splits) * tile.memory +
+         memory_microseconds(unaligned, 0) * tile.unaligned_memory +
+         rereading_microseconds(survey, cuts.rows, cuts.columns, real(cuts.blocks), cuts.splits) +
+         broken * cost_figures().tensor.broken_rows * coldness(survey.out_bytes / 8);
+}
+
 double microseconds(const Survey& survey, const Cuts& cuts, const CostFigures::TensorTile& tile,
                     double line, double megabyte, bool queues) {
   const auto& f = cost_figures().tensor;
@@ -71,13 +85,11 @@ double microseconds(const Survey& survey, const Cuts& cuts, const CostFigures::T
   const Traffic a = traffic_of(survey.a, survey.a_bytes, cuts.rows, cuts.depth);
   const Traffic b = traffic_of(survey.b, survey.b_bytes, cuts.columns, cuts.depth);
 
-  const double busy = slowest(
-      items * (effort * tile.step + tile.item + strips * strip),
-      queues ? real(cuts.items) * steps * (a.queueing + b.queueing) : 0,
-      items * steps * (a.lines + b.lines) * line,
-      real(cuts.items) * steps * (a.bytes + b.bytes) / kMillion * megabyte,
-      memory_microseconds(survey, cuts.splits == 1, cuts.splits) * tile.memory +
-          rereading_microseconds(survey, cuts.rows, cuts.columns, real(cuts.blocks), cuts.splits));
+  const double busy = slowest(items * (effort * tile.step + tile.item + strips * strip),
+                              queues ? real(cuts.items) * steps * (a.queueing + b.queueing) : 0,
+                              items * steps * (a.lines + b.lines) * line,
+                              real(cuts.items) * steps * (a.bytes + b.bytes) / kMillion * megabyte,
+                              memory_limit(survey, cuts, tile));
   const double cold = 1 + f.cold_latency * coldness(survey.a_bytes + survey.b_bytes);
   const double latency =
       real(ceil_div(cuts.items, cuts.blocks)) *
