@@ -43,6 +43,15 @@ struct Row {
     };
     return std::visit(of_kernel, plan.route.kernel) + microseconds(setting->packed);
   }
+
+  [[nodiscard]] bool is_rivalled() const {
+    if (!library || library->matrices > 1) return false;
+    const Survey& survey = setting->survey;
+    const Product& product = survey.product;
+    const bool unaligned = !survey.a.aligned() || !survey.b.aligned() || !survey.out.aligned();
+    return std::min({product.rows.size, product.columns.size, product.depth.size}) == 1 ||
+           (itemsize(product.dtype()) == 2 && unaligned);
+  }
 };
 
 std::deque<Setting> settings;
@@ -93,6 +102,14 @@ void read_times(const char* path) {
     if (line.starts_with("R ") && reader) {
       rows.push_back(reader->row_named(line.substr(line.find(' ', 2) + 1)));
     }
+  }
+}
+
+/// cuBLAS's older calls, which the frameworks make, have quicker kernels for some lone products.
+void mark_rivalled(const std::int64_t* wanted, std::int64_t count, bool* results) {
+  for (std::int64_t i = 0; i < count; ++i) {
+    const std::optional<Row>& row = rows[wanted[i]];
+    results[i] = row && row->is_rivalled();
   }
 }
 

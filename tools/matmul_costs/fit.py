@@ -28,10 +28,11 @@ LONGEST_MOVE = 0.5
 ANCHOR = 1e-4  # keeps a figure that few plans depend on near where it started
 OUTLIER = 0.15  # larger errors count in proportion, not squared
 CHOICE_WEIGHT = 1.0
-CHOICE_BLUR = 0.04  # estimates this close together share the choice
+CHOICE_BLUR = 0.06  # estimates this close together share the choice
 # A user forgives a gain that we miss sooner than a loss to the call that they make today.
-LIBRARY_LOSS_WEIGHT = 10.0
+LIBRARY_LOSS_WEIGHT = 25.0
 LIBRARY_BLUR = 0.04  # their call may be this much quicker than ours, or slower
+RIVAL_LEAD = 0.06
 # One cliff does more harm than many small losses.
 CLIFF, CLIFF_WEIGHT = 0.1, 3.0
 HELD_OUT = 8  # one problem in this many
@@ -61,7 +62,12 @@ class Times:
         self.measured = np.log(times)
         self.regret = self.measured - self.least(self.measured)
         plain = np.array([bool(PLAIN_LIBRARY.fullmatch(name)) for name in self.names])
-        self.library_loss = self.measured - self.least(np.where(plain, self.measured, np.inf))
+        rivalled = np.empty(len(self._rows), bool)
+        self._native.mark_rivalled(
+            self._rows.ctypes, ctypes.c_int64(len(rivalled)), rivalled.ctypes
+        )
+        peer = np.where(plain, self.measured - RIVAL_LEAD * rivalled, np.inf)
+        self.library_loss = self.measured - self.least(peer)
         self.fitted = self.problem % HELD_OUT != 0
 
     def least(self, values: Floats) -> Floats:
