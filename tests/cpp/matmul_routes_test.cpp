@@ -278,6 +278,12 @@ TEST_P(MatmulRoutes, VectorsAndFewRows) {
   check({{90, 1}}, {{1, 77}}, {{90, 77}});
 }
 
+TEST_P(MatmulRoutes, UnalignedVectorsEndAnywhereAmongTheLanes) {
+  for (const std::int64_t depth : {5, 31, 127, 129, 161, 255, 1031, 4099}) {
+    check({{5, depth}}, {{depth, 1}}, {{5, 1}}, {}, std::array{DType::f16, DType::f64});
+  }
+}
+
 TEST_P(MatmulRoutes, DeepSums) {
   check(matrices({2, 24, 4608}, true), {{2, 4608, 40}}, {{2, 24, 40}}, {.alpha = 0.5, .beta = 1});
 }

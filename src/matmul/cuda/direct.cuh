@@ -18,6 +18,7 @@ struct DirectFactor {
   const Stored* data;
   std::int64_t across_stride;
   std::int64_t depth_stride;
+  std::int64_t run_stride;  ///< between the elements of a run
   /// Tile t holds rows or columns t·tile_step + i·spacing. Without wide accesses the tiles are
   /// interleaved, so that neighbouring threads touch neighbouring elements.
   std::int64_t tile_step;
@@ -34,6 +35,7 @@ struct DirectParams {
   cuda::Teams teams;
   bool wide_stores;
   bool batch_first;
+  int interleaved_log2;  ///< of `Direct::interleaved_lanes`
   std::int64_t tiles;
   std::int64_t depth;
   std::int64_t runs;
@@ -62,7 +64,7 @@ class Patch {
         const int i = How == Access::across ? p * kWidth : outer;
         const int k = How == Access::across ? outer : p * kWidth;
         const Stored* from = first + (How == Access::across ? i : i * across) +
-                             (How == Access::depth ? k : k * factor.depth_stride);
+                             (How == Access::depth ? k : k * factor.run_stride);
         const bool inside = (i == 0 || How == Access::across || i < count) && (k == 0 || k < depth);
         packs_[outer][p] = inside ? *reinterpret_cast<const Words*>(from) : Words{};
       }
@@ -154,8 +156,14 @@ __device__ __forceinline__ void write_row(const DirectParams<Stored>& p, Stored*
   }
 }
 
+/// Left to choose, ptxas saves registers by holding some loads back until others have been used.
+constexpr int resident_blocks(int itemsize, int rows, int columns, Access b) {
+  if (rows > 1) return 2;
+  return columns > 1 && b == Access::none && itemsize > 4 ? 3 : 4;
+}
+
 template <class Stored, int Rows, int Columns, Access A, Access B>
-__global__ void __launch_bounds__(cuda::kBlock)
+__global__ void __launch_bounds__(cuda::kBlock, resident_blocks(sizeof(Stored), Rows, Columns, B))
 multiply_directly(const __grid_constant__ DirectParams<Stored> p) {
   using T = Computed<Stored>;
   constexpr int kRun = Direct::run_of(sizeof(Stored));
@@ -178,16 +186,19 @@ multiply_directly(const __grid_constant__ DirectParams<Stored> p) {
   T sums[Rows][Columns]{};
 #pragma unroll 1
   for (std::int64_t run = first_run + lane; run < end; run += p.teams.lanes()) {
-    std::int64_t k = run * kRun;
+    const int spread = B == Access::none ? p.interleaved_log2 : 0;
+    const int others = (1 << spread) - 1;
+    std::int64_t k = (run & ~std::int64_t{others}) * kRun + (run & others);
     Steps term{};
     if (p.nest.has_terms()) {
       const auto [outer, inner] = p.runs_per_term.divide(run);
       term = p.nest.to_term(outer);
       k = inner * kRun;
     }
+    const std::int64_t left_in_depth = (p.depth - k + others) >> spread;
     const int depth = A == Access::depth || B == Access::depth
                           ? kRun
-                          : static_cast<int>(std::min<std::int64_t>(kRun, p.depth - k));
+                          : static_cast<int>(std::min<std::int64_t>(kRun, left_in_depth));
     const Patch<Stored, Rows, A> left(
         p.a, a + term.a + (A == Access::depth ? k : k * p.a.depth_stride), rows, depth);
     const Patch<Stored, Columns, B> right(
@@ -255,12 +266,13 @@ DirectKernel<Stored> direct_kernel(const Direct& direct) {
 
 template <class Stored>
 DirectFactor<Stored> direct_factor(const Product& product, Product::Slot slot, int count,
-                                   bool interleaved) {
+                                   bool interleaved, int lanes) {
   const Dim& across = slot == kA ? product.rows : product.columns;
   const std::int64_t tiles = ceil_div(across.size, count);
   return {.data = product.operand_in(slot).template as<const Stored>(),
           .across_stride = across.strides[slot],
           .depth_stride = product.depth.strides[slot],
+          .run_stride = product.depth.strides[slot] * lanes,
           .tile_step = interleaved ? 1 : count,
           .spacing = interleaved ? tiles : 1,
           .tiles = Divisor(tiles),
@@ -272,17 +284,21 @@ void launch(const Job& job, const Direct& direct) {
   const Product& product = job.product;
   const std::int64_t tiles = direct.tiles(product);
   const std::int64_t blocks = ceil_div(tiles, direct.teams.per_block());
-  const std::int64_t runs_per_term = ceil_div(product.depth.size, Direct::run_of(sizeof(Stored)));
+  const int lanes = direct.interleaved_lanes(product);
+  const int span = lanes * Direct::run_of(sizeof(Stored));
+  const std::int64_t runs_per_term =
+      product.depth.size / span * lanes + std::min<std::int64_t>(product.depth.size % span, lanes);
   const std::int64_t runs = runs_per_term * iteration_count(product.summed);
   const std::int64_t neighbours = direct.batch_first ? product.batch[0].size : 1;
   const DirectParams<Stored> params{
-      .a = direct_factor<Stored>(product, kA, direct.rows, direct.a != Access::across),
+      .a = direct_factor<Stored>(product, kA, direct.rows, direct.a != Access::across, lanes),
       .b = direct_factor<Stored>(product, kB, direct.columns,
-                                 direct.b != Access::across && !direct.wide_stores),
+                                 direct.b != Access::across && !direct.wide_stores, lanes),
       .results = {product, job.partials},
       .teams = direct.teams,
       .wide_stores = direct.wide_stores,
       .batch_first = direct.batch_first,
+      .interleaved_log2 = ceil_log2(lanes),
       .tiles = tiles,
       .depth = product.depth.size,
       .runs = runs,

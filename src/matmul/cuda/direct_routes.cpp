@@ -70,8 +70,11 @@ void add_teams(const Survey& survey, Direct direct, Routes& routes) {
   };
   add(filling, 1);
   if (filling > 1) add(filling - 2, 1);
-  if (along_depth && filling < std::min(most, kNeighboursLog2))
-    add(std::min(most, kNeighboursLog2), 1);
+  const int line = std::min(most, kNeighboursLog2);
+  if (along_depth && filling < line) add(line, 1);
+  // Narrow loads take more lanes to fill a cache line.
+  const int warp = std::min(most, ceil_log2(cuda::kWarp));
+  if (along_depth && direct.b == Access::none && std::max(filling, line) < warp) add(warp, 1);
   const std::int64_t splits =
       std::min(kEnoughThreads / (tiles << filling), (runs >> filling) / kLeastRunsOfSplit);
   if (splits > 1) add(filling, splits);

@@ -37,6 +37,13 @@ struct Direct {
     return iteration_count(product.batch) * ceil_div(product.rows.size, rows) *
            ceil_div(product.columns.size, columns);
   }
+
+  /// How many neighbouring lanes interleave their runs. A narrow load by a warp then touches as few
+  /// cache lines as it can.
+  [[nodiscard]] int interleaved_lanes(const Product& product) const {
+    const bool interleaves = b == Access::none && teams.shift == 0 && product.summed.empty();
+    return interleaves ? std::min(teams.lanes(), cuda::kWarp) : 1;
+  }
 };
 
 /// A block's tile, and how many warps lie along each of its sides.

@@ -75,7 +75,8 @@ class Reach {
     const double lanes = teams.shift == 0 ? std::min<double>(threads, teams.lanes())
                                           : std::max(threads / teams.per_block(), 1.0);
     threads /= lanes;
-    whole ? repeat(product_.depth, depth, 1) : repeat(product_.depth, lanes, run());
+    whole ? repeat(product_.depth, depth, 1)
+          : repeat(product_.depth, lanes, direct_.interleaved_lanes(product_) > 1 ? 1 : run());
     const Loop& batch = product_.batch;
     if (direct_.batch_first) repeat(batch[0], take(batch[0].size), 1);
     tiles(product_.columns, direct_.columns, direct_.b == Access::across || direct_.wide_stores);
