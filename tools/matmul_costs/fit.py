@@ -23,18 +23,20 @@ NUMBER = re.compile(r"(?<![\w.])\d+(?:\.\d+)?(?:e[-+]?\d+)?")
 PLAIN_LIBRARY = re.compile(r"cublaslt( transposed)?")
 
 # The search is over logarithms of figures, and errors are those of logarithms of times.
-ROUNDS = 16
+ROUNDS = 24
 LONGEST_MOVE = 0.5
-ANCHOR = 1e-4  # keeps a figure that few plans depend on near where it started
+ANCHOR = 2e-5  # keeps a figure that few plans depend on near where it started
 OUTLIER = 0.15  # larger errors count in proportion, not squared
-CHOICE_WEIGHT = 1.0
-CHOICE_BLUR = 0.06  # estimates this close together share the choice
+CHOICE_WEIGHT = 0.3
+CHOICE_BLUR = 0.1  # estimates this close together share the choice
 # A user forgives a gain that we miss sooner than a loss to the call that they make today.
 LIBRARY_LOSS_WEIGHT = 25.0
 LIBRARY_BLUR = 0.04  # their call may be this much quicker than ours, or slower
 RIVAL_LEAD = 0.06
 # One cliff does more harm than many small losses.
 CLIFF, CLIFF_WEIGHT = 0.1, 3.0
+# Long products are fewer, but take most of a user's time. Past this they weigh more, up to a limit.
+LONG_MICROSECONDS, HEAVIEST = 20.0, 3.0
 HELD_OUT = 8  # one problem in this many
 
 
@@ -69,6 +71,8 @@ class Times:
         peer = np.where(plain, self.measured - RIVAL_LEAD * rivalled, np.inf)
         self.library_loss = self.measured - self.least(peer)
         self.fitted = self.problem % HELD_OUT != 0
+        length = np.exp(self.least(self.measured)) / LONG_MICROSECONDS
+        self.weight = self.fitted * np.minimum(np.sqrt(1 + length), HEAVIEST)
 
     def least(self, values: Floats) -> Floats:
         """For each row, over its problem."""
@@ -92,14 +96,14 @@ class Times:
 def loss_of(times: Times, estimates: Floats, choice_weight: float) -> tuple[float, Floats]:
     """With its gradient in the estimates."""
     error = estimates - times.measured
-    weight = times.fitted / (1 + 2 * times.regret) / len(error)
+    weight = times.weight / (1 + 2 * times.regret) / len(error)
     size = np.sqrt(error**2 + OUTLIER**2)
     share = np.exp((times.least(estimates) - estimates) / CHOICE_BLUR)
     share /= times.total(share)
     library_loss = LIBRARY_BLUR * np.logaddexp(0, times.library_loss / LIBRARY_BLUR - 1)
     cliff = np.maximum(times.regret - CLIFF, 0)
     harm = times.regret + LIBRARY_LOSS_WEIGHT * library_loss + CLIFF_WEIGHT * cliff
-    harm *= times.fitted * choice_weight / len(times.starts)
+    harm *= times.weight * choice_weight / len(times.starts)
     gradient = weight * error / size - share * (harm - times.total(share * harm)) / CHOICE_BLUR
     return float(weight @ size + share @ harm), gradient
 
@@ -124,14 +128,19 @@ def best_move(
     """As if the estimates were linear in the figures."""
     base = times.estimates(figures)
 
-    def objective(move: Floats) -> tuple[float, Floats]:
+    # Without it, the search would hardly move the figures that few plans depend on.
+    scale = 1 / np.sqrt(slopes.power(2).sum(axis=0) / len(base) / OUTLIER + ANCHOR)
+
+    def objective(scaled: Floats) -> tuple[float, Floats]:
+        move = scaled * scale
         loss, gradient = loss_of(times, base + slopes @ move, weight)
         away = drift + move
-        return loss + ANCHOR * float(away @ away) / 2, slopes.T @ gradient + ANCHOR * away
+        loss += ANCHOR * float(away @ away) / 2
+        return loss, (slopes.T @ gradient + ANCHOR * away) * scale
 
-    bounds = [(-longest, longest)] * len(figures)
+    bounds = [(-longest / each, longest / each) for each in scale]
     found = minimize(objective, 0 * figures, jac=True, bounds=bounds, options={"maxiter": 60})
-    return np.asarray(found.x)
+    return np.asarray(found.x * scale)
 
 
 def fit(times: Times, start: Floats, rounds: int = ROUNDS) -> Floats:

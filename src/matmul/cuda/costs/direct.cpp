@@ -92,11 +92,6 @@ class Reach {
   Product::Slot slot_;
 };
 
-int arithmetic_kind(DType dtype) {
-  if (itemsize(dtype) == 2) return 0;
-  return dtype == DType::f32 ? 1 : dtype == DType::f64 ? 2 : dtype == DType::c64 ? 3 : 4;
-}
-
 /// The limits on the kernel's time. Counts are those of one multiprocessor.
 class Limits {
  public:
@@ -171,7 +166,7 @@ class Limits {
   const CostFigures::DirectKernel& f_ = cost_figures().direct;
   const CostFigures::DirectTile& tile_ =
       f_.tiles[(direct_.rows > 1 ? 1 : 0) + (direct_.columns > 1 ? 1 : 0)]
-              [arithmetic_kind(product_.dtype())];
+              [kind_of_arithmetic(product_.dtype())];
   Reach a_{survey_, direct_, kA};
   Reach b_{survey_, direct_, kB};
   Reach out_{survey_, direct_, kOut};

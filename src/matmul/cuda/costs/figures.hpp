@@ -8,6 +8,14 @@
 
 namespace warpfuse::matmul_family {
 
+inline constexpr int kKindsOfArithmetic = 5;
+
+/// 16-bit, f32, f64, c64 or c128.
+inline int kind_of_arithmetic(DType dtype) {
+  if (itemsize(dtype) == 2) return 0;
+  return dtype == DType::f32 ? 1 : dtype == DType::f64 ? 2 : dtype == DType::c64 ? 3 : 4;
+}
+
 /// It holds nothing but positive doubles, which tools/matmul_costs/fit.py counts on.
 struct CostFigures {
   struct Memory {
@@ -44,8 +52,8 @@ struct CostFigures {
   };
 
   struct DirectKernel {
-    /// 1×1, 1×4 and 4×4. Each for 16-bit, f32, f64, c64 and c128.
-    std::array<std::array<DirectTile, 5>, 3> tiles;
+    /// 1×1, 1×4 and 4×4. Each for each kind of arithmetic.
+    std::array<std::array<DirectTile, kKindsOfArithmetic>, 3> tiles;
     double dimension;  ///< of the batch, for a warp
     double term;       ///< of a step that has to locate it
     double load;
@@ -75,6 +83,7 @@ struct CostFigures {
     double writing_latency;   ///< times what a warp's writing takes the multiprocessor
     double realigning;        ///< share of a step that two unaligned factors add
     double unaligned_memory;  ///< added to `memory`, for the bytes of unaligned factors
+    double broken_rows;       ///< for each million rows of tiles that end inside a sector
   };
 
   struct TensorKernels {
@@ -88,11 +97,9 @@ struct CostFigures {
     double columns;
     double scattered;
     double read_first;
-    double broken_rows;  ///< for each million rows of tiles that end inside a sector of memory
-    double line;         ///< that the tiles kernel copies
-    double megabytes;    ///< from the L2 cache
-    double
-        hot_lines;  ///< for each million copies, from a factor that one slice of that cache holds
+    double line;       ///< that the tiles kernel copies
+    double megabytes;  ///< from the L2 cache
+    double hot_lines;  ///< for each million copies, from a factor in one slice of that cache
     double hot_bytes;  ///< of a factor that takes half as long
     double hot_unaligned;
     double box_line;
@@ -142,11 +149,12 @@ struct CostFigures {
     /// 16-bit with an alignment of 16 bytes, of 4 and of 2; then tf32, f32, f64, c64 and c128.
     /// Each for a lone product and for a batch.
     std::array<std::array<LibraryKernels, 2>, 8> matrices;
-    /// 16-bit, f32, 8-byte and c128. Each with the depth along the matrix's lines, across them,
+    /// For each kind of arithmetic. Each with the depth along the matrix's lines, across them,
     /// with one result, and with a depth of 1; and each of those lone and in a batch.
-    std::array<std::array<std::array<LibraryVectors, 2>, 4>, 4> vectors;
+    std::array<std::array<std::array<LibraryVectors, 2>, 4>, kKindsOfArithmetic> vectors;
     double listing;
     double listed_matrices;  ///< for each million
+    double listed_work;      ///< times as long, on the aligned 16-bit kernels that take a list
     double adjoint_vector;   ///< for each million elements of the matrix
     double adjoint_latency;
     double wide_out;  ///< share that float32 results of 16-bit factors add

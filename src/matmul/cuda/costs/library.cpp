@@ -21,8 +21,8 @@ std::int64_t alignment_of(const LibraryShape& shape) {
 int kind_of_kernels(const LibraryShape& shape) {
   const std::int64_t alignment = alignment_of(shape);
   if (itemsize(shape.dtype) == 2) return alignment == 16 ? 0 : alignment > 2 ? 1 : 2;
-  if (shape.dtype == DType::f32) return shape.precision == Precision::tf32 ? 3 : 4;
-  return shape.dtype == DType::f64 ? 5 : shape.dtype == DType::c64 ? 6 : 7;
+  if (shape.dtype == DType::f32 && shape.precision == Precision::tf32) return 3;
+  return 3 + kind_of_arithmetic(shape.dtype);
 }
 
 double joining_microseconds(const CostFigures::Joining& joining, double depth) {
@@ -31,7 +31,9 @@ double joining_microseconds(const CostFigures::Joining& joining, double depth) {
 }
 
 double matrices_microseconds(const LibraryShape& shape, double depth, double memory) {
-  const auto& f = cost_figures().library.matrices[kind_of_kernels(shape)][shape.matrices > 1];
+  const auto& all = cost_figures().library;
+  const int kind = kind_of_kernels(shape);
+  const auto& f = all.matrices[kind][shape.matrices > 1];
   const double results = real(shape.matrices) * slowest(real(shape.out.lines), f.least_rows) *
                          slowest(real(shape.out.length), f.least_columns);
   const double arithmetic = results * (depth + f.least_depth) / 1e9 * f.products *
@@ -41,6 +43,7 @@ double matrices_microseconds(const LibraryShape& shape, double depth, double mem
   const double thinness = 1 - onset(side * side);
   const double work = (arithmetic + real(shape.matrices) * f.matrix) *
                       (alignment_of(shape) == 16 ? 1 : 1 + f.unaligned) *
+                      (shape.listed && kind == 0 ? all.listed_work : 1) *
                       (1 + f.shallow * (1 - onset(depth / f.shallow_depth)));
   return f.start + joining_microseconds(f.joining, depth) +
          blended(slowest(work, memory * f.memory), latency) * (1 + thinness * (f.thin - 1));
@@ -55,7 +58,7 @@ int kind_of_vectors(const LibraryShape& shape, double depth) {
 
 double vectors_microseconds(const LibraryShape& shape, double depth, double memory) {
   const auto& all = cost_figures().library;
-  const auto& f = all.vectors[ceil_log2(itemsize(shape.dtype)) - 1][kind_of_vectors(shape, depth)]
+  const auto& f = all.vectors[kind_of_arithmetic(shape.dtype)][kind_of_vectors(shape, depth)]
                              [shape.matrices > 1];
   const double elements = real(shape.matrices) *
                           blended(real(shape.out.lines * shape.out.length), f.least_results) *

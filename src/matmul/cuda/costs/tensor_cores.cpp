@@ -67,7 +67,7 @@ double memory_limit(const Survey& survey, const Cuts& cuts, const CostFigures::T
   return memory_microseconds(survey, cuts.splits == 1, cuts.splits) * tile.memory +
          memory_microseconds(unaligned, 0) * tile.unaligned_memory +
          rereading_microseconds(survey, cuts.rows, cuts.columns, real(cuts.blocks), cuts.splits) +
-         broken * cost_figures().tensor.broken_rows * coldness(survey.out_bytes / 8);
+         broken * tile.broken_rows * coldness(survey.out_bytes / 8);
 }
 
 double microseconds(const Survey& survey, const Cuts& cuts, const CostFigures::TensorTile& tile,
