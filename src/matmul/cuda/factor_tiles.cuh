@@ -4,8 +4,10 @@
 // into place by the warp that copied it. Nothing past a line's end is read.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
+#include "core/element_access.hpp"
 #include "cuda/async_copy.cuh"
 #include "cuda/mma.cuh"
 #include "matmul/cuda/staging.hpp"
@@ -17,12 +19,35 @@ struct TiledFactor {
   TiledFactor(const Product& product, Product::Slot slot, const Lines& lines)
       : data(product.operand_in(slot).as<const char>()),
         line_stride(2 * lines.stride),
-        aligned(lines.aligned()) {}
+        aligned(lines.aligned()) {
+    const char* end = data + 2;
+    for (const Loop& loop :
+         {Loop{product.rows, product.columns, product.depth}, product.batch, product.summed}) {
+      for (const Dim& dim : loop)
+        end += 2 * std::max<std::int64_t>((dim.size - 1) * dim.strides[slot], 0);
+    }
+    const auto past_alignment = reinterpret_cast<std::uintptr_t>(end) % cuda::kPackBytes;
+    if (past_alignment != 0) broken_pack = end - past_alignment;
+  }
 
   const char* data;
   std::int64_t line_stride;
+  /// The aligned 16 bytes inside which the factor ends, if there are such. compute-sanitizer takes
+  /// a copy of some of them for a read of all, past the allocation, and stops the program.
+  const char* broken_pack = nullptr;
   bool aligned;
 };
+
+/// `cuda::copy_bytes_async` for a broken pack. It waits for its loads.
+__device__ __forceinline__ void copy_elements(unsigned target, const char* source, int bytes) {
+  Pack<std::uint16_t, 8> pack{};
+#pragma unroll
+  for (int i = 0; i < 7; ++i) {
+    if (2 * i < bytes)
+      pack.elements[i] = __ldcg(reinterpret_cast<const std::uint16_t*>(source) + i);
+  }
+  *static_cast<uint4*>(__cvta_shared_to_generic(target)) = __builtin_bit_cast(uint4, pack);
+}
 
 /// The 16 bytes that start `bytes` (modulo 16) into `low`, and go on into `high`.
 __device__ __forceinline__ uint4 shifted(uint4 low, uint4 high, unsigned bytes) {
@@ -59,20 +84,33 @@ class FactorTile {
                                                    int side, int depth, unsigned tile) {
     const int lines_left = (kAcross ? depth : side) - line();
     const int shift = reinterpret_cast<std::uintptr_t>(own) % cuda::kPackBytes;
-    const int line_end = shift + 2 * min(kAcross ? side : depth, kLength);
+    const int length_left = kAcross ? side : depth;
+    const int line_end = shift + 2 * min(length_left, kLength);
     own -= shift;
     tile += place_in_tile();
-    const auto copy = [&](int pass, int skip) {
+    const auto copy = [&](int pass, int skip, bool near_end) {
       const int lines = pass * kLinesAtOnce;
       const int bytes = max(0, min(line_end - pack() * cuda::kPackBytes - skip, cuda::kPackBytes));
       if (!kAcross && lines >= lines_left) return;  // only sums that are dropped depend on it
-      cuda::copy_bytes_async(tile + lines * kPitch + skip, own + lines * factor.line_stride + skip,
-                             !kAcross || lines < lines_left ? bytes : 0);
+      const unsigned target = tile + lines * kPitch + skip;
+      const char* source = own + lines * factor.line_stride + skip;
+      const int wanted = !kAcross || lines < lines_left ? bytes : 0;
+      near_end&& source == factor.broken_pack ? copy_elements(target, source, wanted)
+                                              : cuda::copy_bytes_async(target, source, wanted);
     };
+    // The ends of the lines are copied by one thread for each pass.
+    const bool copies_end = !factor.aligned && pack() < kPasses;
+    const int to_end = (kPacks - pack()) * cuda::kPackBytes;
+    if (__builtin_expect(is_near_end(factor, own, length_left), 0)) {
+#pragma unroll 1
+      for (int pass = copies_end ? -1 : 0; pass < kPasses; ++pass) {
+        copy(pass < 0 ? pack() : pass, pass < 0 ? to_end : 0, true);
+      }
+      return shift;
+    }
 #pragma unroll
-    for (int pass = 0; pass < kPasses; ++pass) copy(pass, 0);
-    // The ends of the lines, by one thread for each pass.
-    if (!factor.aligned && pack() < kPasses) copy(pack(), (kPacks - pack()) * cuda::kPackBytes);
+    for (int pass = 0; pass < kPasses; ++pass) copy(pass, 0, false);
+    if (copies_end) copy(pack(), to_end, false);
     return shift;
   }
 
@@ -114,6 +152,14 @@ class FactorTile {
   static constexpr int kPasses = (kAcross ? Depth : Side) / kLinesAtOnce;
   static_assert(kLinesAtOnce % 8 == 0, "or a thread's lines would not be aligned alike");
   static_assert(0 < kPasses && kPasses <= kPacks && kPacks <= cuda::kWarp);
+
+  /// Whether this thread's copies might reach the broken pack.
+  static __device__ __forceinline__ bool is_near_end(const TiledFactor& factor, const char* own,
+                                                     int length_left) {
+    return factor.broken_pack != nullptr && length_left < kLength + 8 &&
+           abs(factor.broken_pack - own) <=
+               (kPasses - 1) * kLinesAtOnce * abs(factor.line_stride) + kPitch;
+  }
 
   static __device__ __forceinline__ int line() { return threadIdx.x / kPacks; }
   static __device__ __forceinline__ int pack() { return threadIdx.x % kPacks; }
