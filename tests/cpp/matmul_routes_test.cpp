@@ -1,5 +1,6 @@
 // Products on every layout. On a GPU each runs by every plan that the planner weighs, not just by
 // the one that it chooses, and with only the scratch that the plan states.
+#include <cstdlib>
 #include <numeric>
 #include <random>
 #include <set>
@@ -173,9 +174,12 @@ Values expected_of(const Placed& a, const Placed& b, const Placed& out,
 
 /// All those without copies, and for each set of copies one of each route.
 std::vector<Plan> plans_to_try(const Product& product, bool hopper) {
+  // NOLINTNEXTLINE(concurrency-mt-unsafe)
+  const bool skips_library = std::getenv("WARPFUSE_TEST_OWN_KERNELS") != nullptr;
   std::vector<Plan> plans;
   std::set<std::pair<Packs, std::size_t>> seen;
   for_each_plan(product, hopper, [&](const Plan& plan) {
+    if (skips_library && std::holds_alternative<Library>(plan.route.kernel)) return;
     if (seen.emplace(plan.packs, plan.route.kernel.index()).second || plan.packs == Packs{}) {
       plans.push_back(plan);
     }
@@ -317,6 +321,15 @@ TEST_P(MatmulRoutes, ScalesAndAdds) {
   check({{3, 19, 16}}, matrices({3, 16, 21}, true), shifted({{3, 19, 21}}, 1), options, kHalves);
   check({{2, 3, 0}}, {{2, 0, 5}}, {{2, 3, 5}});
   check({{2, 3, 0}}, {{2, 0, 5}}, {{2, 3, 5}}, options);
+}
+
+TEST_P(MatmulRoutes, ANegativeZeroBetaDoesNotReadOut) {
+  check(matrices({160, 144}, true), {{144, 96}}, {{160, 96}}, {.beta = -0.0});
+
+  // The conjugate of a zero is one too.
+  Layout out{{160, 96}};
+  out.conjugate = true;
+  check(matrices({160, 144}, true), {{144, 96}}, out, {}, std::array{DType::c64, DType::c128});
 }
 
 TEST_P(MatmulRoutes, LazyConjugates) {

@@ -218,7 +218,9 @@ void launch_library(const Job& job) {
   visit_computed(compute_dtype(product.dtype()), [&]<class T>(Tag<T>) {
     // cuBLASLt reads a complex number whole.
     alignas(sizeof(T)) const T alpha = number_as<T>(whole ? product.alpha : Complex<double>{1, 0});
-    alignas(sizeof(T)) const T beta = number_as<T>(whole ? product.beta : Complex<double>{});
+    // Some of its kernels read out unless every bit of beta is 0, and -0 has one set.
+    const bool adds = whole && product.reads_out();
+    alignas(sizeof(T)) const T beta = number_as<T>(adds ? product.beta : Complex<double>{});
     choice_for(job.context.device, call.shape)
         .run(job.context, &alpha, addresses.of[kA], addresses.of[kB], &beta, addresses.of[kOut]);
   });
