@@ -97,6 +97,7 @@ class Group:
     cached: bool = False  # one input set, which stays in the CPU's cache
     long_rotation: bool = False  # on a GPU, for kernels whose cache hints outlast the usual one
     sweep: bool = False  # hundreds of cases: timed briefly, without floors, and shown as a spread
+    rounds: int = 1  # on a GPU, for cases so power-hungry that its clock drifts between contenders
     framework: str | None = None  # the group runs only where this one makes the data
 
     def admits(self, library: str) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import statistics
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -69,17 +70,10 @@ class Bench:
             contenders = self._right_contenders(case, peers, sets, result)
             if case.route is not None and any(each.library == WARPFUSE for each in contenders):
                 result.route = case.route(wf, *sets[0])
-            if not self._on_gpu:
+            if self._on_gpu:
+                self._time_on_gpu(contenders, group, result)
+            else:
                 result.timings += map(_timing, contenders, time_on_cpu(contenders))
-                return result
-            budget = SWEEP_BUDGET if group.sweep else FULL_BUDGET
-            for contender in contenders:
-                self._lineup.release_memory()
-                with self._noting_problems(contender, result):
-                    seconds = self._timers[contender.framework.package, budget].time(contender)
-                    result.timings.append(_timing(contender, seconds))
-                    if contender.library == WARPFUSE and contender.framework.name == TORCH:
-                        result.scratch_bytes = _scratch_bytes(contender)
         return result
 
     def measure_host_time(self, case: Case) -> CaseResult:
@@ -88,6 +82,20 @@ class Bench:
         contenders = self._right_contenders(case, [TORCH], self._operand_sets(case), result)
         result.timings += map(_timing, contenders, time_launches(contenders))
         return result
+
+    def _time_on_gpu(self, contenders: list[Contender], group: Group, result: CaseResult) -> None:
+        """Every other round goes backwards, so that nobody always has the coolest card."""
+        budget = SWEEP_BUDGET if group.sweep else FULL_BUDGET
+        turns: list[tuple[Contender, list[float]]] = [(each, []) for each in contenders]
+        for done in range(group.rounds):
+            for contender, times in reversed(turns) if done % 2 else turns:
+                self._lineup.release_memory()
+                with self._noting_problems(contender, result):
+                    times.append(self._timers[contender.framework.package, budget].time(contender))
+                    if contender.library == WARPFUSE and contender.framework.name == TORCH:
+                        result.scratch_bytes = _scratch_bytes(contender)
+            turns = [(contender, times) for contender, times in turns if len(times) > done]
+        result.timings += (_timing(each, statistics.median(times)) for each, times in turns)
 
     @contextlib.contextmanager
     def _measuring(self) -> Iterator[None]:
@@ -171,6 +179,6 @@ def _scratch_bytes(contender: Contender) -> int:
     cuda = contender.framework.module.cuda
     cuda.reset_peak_memory_stats()
     outputs = contender.call(*contender.operand_sets[0])
-    statistics = cuda.memory_stats()
+    counts = cuda.memory_stats()
     del outputs
-    return int(statistics["requested_bytes.all.peak"] - statistics["requested_bytes.all.current"])
+    return int(counts["requested_bytes.all.peak"] - counts["requested_bytes.all.current"])

@@ -15,7 +15,8 @@ METHOD = """\
   [N,K], and the first of the deep one [K,M]. Permuted operands are views of [64,128,16,64], and
   channels-last ones of [384,384,128], the second transposed. CuPy takes part where there is no
   PyTorch. Its matmul cannot be captured in a graph, so it is timed over eager calls, in cases long
-  enough for the host to keep ahead.
+  enough for the host to keep ahead. Large products make a GPU lower its clock, so a headline time
+  is the median of four rounds, in which the contenders take turns forwards and backwards.
 - **Matmul's sweep** is 200 seeded random products, against `torch.matmul`. Sizes are log-uniform
   from 1 to 4096, and half are made round. A product has up to three batch axes, which either
   operand may broadcast. Each operand is a matrix or a vector, and row-major, transposed, permuted,
@@ -76,7 +77,8 @@ def _headline_group() -> Group:
     peers = {TORCH: MATMUL_AND_EINSUM, CUPY: MATMUL}
     cases = [labelled(label, product, peers) for label, product in headline("bf16")]
     in_f16 = [labelled(label, product, peers) for label, product in headline("f16")]
-    return Group("headline", "cuda", cases, [in_f16[i] for i in (2, 7, 12)])  # CuPy makes no bf16
+    quick = [in_f16[i] for i in (2, 7, 12)]  # CuPy makes no bf16
+    return Group("headline", "cuda", cases, quick, rounds=4)
 
 
 def sweep_groups(products: Mapping[int, Product], device: str) -> list[Group]:
