@@ -54,11 +54,10 @@ format:
 	clang-format -i $(NATIVE_SOURCES)
 	ruff format
 
-# Needs a GPU. cuBLASLt's Hopper kernels crash under racecheck, so only memcheck runs them.
+# Needs a GPU.
 sanitize: test-build
 	for kernels in auto portable; do for tool in memcheck racecheck synccheck; do \
-	  env $$([ $$tool = memcheck ] || echo WARPFUSE_TEST_OWN_KERNELS=1) WARPFUSE_REQUIRE_GPU=1 \
-	    WARPFUSE_KERNELS=$$kernels compute-sanitizer --tool $$tool --error-exitcode 1 \
+	  WARPFUSE_REQUIRE_GPU=1 WARPFUSE_KERNELS=$$kernels compute-sanitizer --tool $$tool --error-exitcode 1 \
 	    $(BUILD)/tests/cpp/warpfuse_tests --gtest_filter='*/cuda' --gtest_brief=1 || exit; \
 	done; done
 
