@@ -29,10 +29,15 @@ def call(op: Operator, inputs: Arrays, options: Options, out: Array) -> Any:
     return outputs if op.more_results or len(outputs) > 1 else outputs[0]
 
 
+def _default_device() -> Any:
+    chosen = jax.default_device.value  # a device, a platform's name or None
+    return jax.devices(chosen)[0] if chosen is None or isinstance(chosen, str) else chosen
+
+
 def native_view(operator: str, name: str, array: Array) -> _native.View:
     """XLA hands over row-major arrays. A tracer is taken to be on the default device."""
     device = (
-        jax.devices()[0] if isinstance(array, jax.core.Tracer) else min(array.devices(), key=str)
+        _default_device() if isinstance(array, jax.core.Tracer) else min(array.devices(), key=str)
     )
     gpu = device.local_hardware_id if device.platform == "gpu" else -1
     return _native.View.row_major(array.dtype.name, array.shape, gpu, operator, name)

@@ -112,8 +112,7 @@ def test_jax_refuses_out_and_can_plan(driver):
         wf.matmul(x, x, out=x, beta=1)
     with pytest.raises(ValueError, match="matmul: beta is not 0"):
         wf.matmul(x, x, beta=1)
-    on_default_device = driver.xp.ones((4, 4), F32)  # where a tracer is taken to be
-    plans = [wf.matmul_plan(on_default_device, on_default_device)]
+    plans = [wf.matmul_plan(x, x)]
     driver.staged(lambda x: plans.append(wf.matmul_plan(x, x)))(x)
     assert plans[0] == plans[1]
 
