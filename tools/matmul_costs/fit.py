@@ -90,7 +90,7 @@ class Times:
         return np.log(results)
 
     def chosen(self, estimates: Floats) -> Indices:
-        return np.lexsort((estimates, self.problem))[self.starts]
+        return np.asarray(np.lexsort((estimates, self.problem))[self.starts])
 
 
 def loss_of(times: Times, estimates: Floats, choice_weight: float) -> tuple[float, Floats]:
