@@ -1,5 +1,6 @@
 // Products on every layout. On a GPU each runs by every plan that the planner weighs, not just by
 // the one that it chooses, and with only the scratch that the plan states.
+#include <algorithm>
 #include <numeric>
 #include <random>
 #include <set>
@@ -27,12 +28,13 @@ struct Layout {
 };
 
 /// `order` lists the axes from the outermost in memory. Each line is `padding` longer than needed.
-Layout stored_as(const Shape& shape, const std::vector<int>& order, std::int64_t padding = 0) {
+Layout stored_as(const Shape& shape, std::vector<int> order, std::int64_t padding = 0) {
   Layout layout{shape};
   std::int64_t stride = 1;
-  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-    layout.strides[*axis] = stride;
-    stride = stride * shape[*axis] + std::exchange(padding, 0);
+  std::reverse(order.begin(), order.end());
+  for (const int axis : order) {
+    layout.strides[axis] = stride;
+    stride = stride * shape[axis] + std::exchange(padding, 0);
   }
   return layout;
 }

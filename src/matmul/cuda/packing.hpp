@@ -16,6 +16,7 @@ struct Packs {
   bool pads = false;
 
   bool operator[](Product::Slot slot) const { return slots[slot]; }
+  // NOLINTNEXTLINE(modernize-use-nullptr): it mistakes the 0 that an ordering is compared with
   auto operator<=>(const Packs&) const = default;
 };
 
