@@ -7,6 +7,7 @@
 
 #include "core/integer_math.hpp"
 #include "core/loop.hpp"
+#include "core/offset_range.hpp"
 
 namespace warpfuse {
 namespace {
@@ -64,17 +65,11 @@ class SumSearch {
 };
 
 /// The addresses of a view's lowest and highest bytes.
-struct Span {
-  std::int64_t first;
-  std::int64_t last;
-};
-
-Span span_of(const View& view) {
+OffsetRange span_of(const View& view) {
   const auto base = reinterpret_cast<std::intptr_t>(view.data);
-  Span span{base, base + itemsize(view.dtype) - 1};
+  OffsetRange span{base, base + itemsize(view.dtype) - 1};
   for (int axis = 0; axis < view.rank(); ++axis) {
-    const std::int64_t reach = view.strides[axis] * (view.shape[axis] - 1) * itemsize(view.dtype);
-    (reach < 0 ? span.first : span.last) += reach;
+    span.extend(view.shape[axis], view.strides[axis] * itemsize(view.dtype));
   }
   return span;
 }
@@ -83,9 +78,9 @@ Span span_of(const View& view) {
 
 bool overlaps(const View& a, const View& b) {
   if (a.size() == 0 || b.size() == 0) return false;
-  const Span span_a = span_of(a);
-  const Span span_b = span_of(b);
-  if (span_a.last < span_b.first || span_b.last < span_a.first) return false;
+  const OffsetRange span_a = span_of(a);
+  const OffsetRange span_b = span_of(b);
+  if (span_a.highest < span_b.lowest || span_b.highest < span_a.lowest) return false;
 
   // Walking up from a's lowest byte and down from b's highest, can the two meet?
   Terms terms;
@@ -95,7 +90,7 @@ bool overlaps(const View& a, const View& b) {
           {std::abs(view->strides[axis]) * itemsize(view->dtype), view->shape[axis] - 1});
     }
   }
-  const std::int64_t distance = span_b.last - span_a.first;
+  const std::int64_t distance = span_b.highest - span_a.lowest;
   const std::int64_t within_elements = itemsize(a.dtype) - 1 + itemsize(b.dtype) - 1;
   return SumSearch(terms).reaches(distance - within_elements, distance);
 }

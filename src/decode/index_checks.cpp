@@ -1,6 +1,7 @@
 // Checks the indices that a call holds in arrays, by the same steps that the kernels follow them.
 #include <vector>
 
+#include "core/offset_range.hpp"
 #include "cuda/device.hpp"
 #include "decode/arguments.hpp"
 #include "decode/keys.hpp"
@@ -14,12 +15,12 @@ template <int Rank>
 std::vector<std::int64_t> move_to_host(const Context& context, Array<Rank>& array,
                                        const std::array<std::int64_t, std::size_t{Rank}>& shape) {
   if (!array.given()) return {};
-  std::int64_t lowest = 0;
-  std::int64_t highest = 0;
+  OffsetRange range;
   for (int axis = 0; axis < Rank; ++axis) {
     if (shape[axis] == 0) return {};
-    (array.strides[axis] < 0 ? lowest : highest) += (shape[axis] - 1) * array.strides[axis];
+    range.extend(shape[axis], array.strides[axis]);
   }
+  const auto [lowest, highest] = range;
   const int width = itemsize(array.dtype);
   std::vector<std::int64_t> copy(highest - lowest + 1);
   cuda::read_back(context, copy.data(), array.advanced(lowest).data, copy.size() * width);

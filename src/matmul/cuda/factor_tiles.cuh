@@ -4,10 +4,10 @@
 // into place by the warp that copied it. Nothing past a line's end is read.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 
 #include "core/element_access.hpp"
+#include "core/offset_range.hpp"
 #include "cuda/async_copy.cuh"
 #include "cuda/mma.cuh"
 #include "matmul/cuda/staging.hpp"
@@ -20,12 +20,13 @@ struct TiledFactor {
       : data(product.operand_in(slot).as<const char>()),
         line_stride(2 * lines.stride),
         aligned(lines.aligned()) {
-    const char* end = data + 2;
-    for (const Loop& loop :
-         {Loop{product.rows, product.columns, product.depth}, product.batch, product.summed}) {
-      for (const Dim& dim : loop)
-        end += 2 * std::max<std::int64_t>((dim.size - 1) * dim.strides[slot], 0);
+    OffsetRange range;
+    range.extend(lines.length, 1);
+    range.extend(lines.count, lines.stride);
+    for (const Loop* loop : {&product.batch, &product.summed}) {
+      for (const Dim& dim : *loop) range.extend(dim.size, dim.strides[slot]);
     }
+    const char* end = data + 2 * (range.highest + 1);
     const auto past_alignment = reinterpret_cast<std::uintptr_t>(end) % cuda::kPackBytes;
     if (past_alignment != 0) broken_pack = end - past_alignment;
   }
@@ -95,8 +96,11 @@ class FactorTile {
       const unsigned target = tile + lines * kPitch + skip;
       const char* source = own + lines * factor.line_stride + skip;
       const int wanted = !kAcross || lines < lines_left ? bytes : 0;
-      near_end&& source == factor.broken_pack ? copy_elements(target, source, wanted)
-                                              : cuda::copy_bytes_async(target, source, wanted);
+      if (near_end && source == factor.broken_pack) {
+        copy_elements(target, source, wanted);
+      } else {
+        cuda::copy_bytes_async(target, source, wanted);
+      }
     };
     // The ends of the lines are copied by one thread for each pass.
     const bool copies_end = !factor.aligned && pack() < kPasses;

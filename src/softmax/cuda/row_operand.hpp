@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "core/loop.hpp"
+#include "core/offset_range.hpp"
 #include "core/operand.hpp"
 #include "cuda/tiling.hpp"
 #include "softmax/problems.hpp"
@@ -55,13 +56,10 @@ struct MaskOperand : RowOperand {
 inline RowOperand row_operand(const Operand& frame, const Operand& operand, int slot,
                               const Dim& axis, const RowDims& dims) {
   if (operand.data == nullptr) return {};
-  std::int64_t lowest = 0;
-  std::int64_t highest = 0;
-  const auto extend = [&](const Dim& dim) {
-    (dim.strides[slot] < 0 ? lowest : highest) += (dim.size - 1) * dim.strides[slot];
-  };
-  extend(axis);
-  std::for_each(dims.begin(), dims.end(), extend);
+  OffsetRange range;
+  range.extend(axis.size, axis.strides[slot]);
+  for (const Dim& dim : dims) range.extend(dim.size, dim.strides[slot]);
+  const auto [lowest, highest] = range;
   const bool aligned = aligned_like(frame, operand, slot, dims);
   const int width = pack_width(frame.dtype);
   const int overhang = aligned ? 0 : width;
