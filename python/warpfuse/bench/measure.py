@@ -92,7 +92,8 @@ class Bench:
                 self._lineup.release_memory()
                 with self._noting_problems(contender, result):
                     times.append(self._timers[contender.framework.package, budget].time(contender))
-                    if contender.library == WARPFUSE and contender.framework.name == TORCH:
+                    ours = contender.library == WARPFUSE and contender.framework.name == TORCH
+                    if ours and done == 0:
                         result.scratch_bytes = _scratch_bytes(contender)
             turns = [(contender, times) for contender, times in turns if len(times) > done]
         result.timings += (_timing(each, statistics.median(times)) for each, times in turns)
