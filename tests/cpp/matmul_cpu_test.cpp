@@ -358,6 +358,22 @@ TEST(MatmulCpu, EveryEdgeOfAVectorAndOfARowGroup) {
   }
 }
 
+TEST(MatmulCpu, EveryShapeOfANarrowMatrix) {
+  std::mt19937 random(4);
+  for (int64_t rows = 1; rows <= 17; ++rows) {
+    for (int64_t columns = 1; columns <= 33; ++columns) {
+      Case c{.rows = rows, .depth = 1 + (rows + columns) % 5, .columns = columns, .batch = 3};
+      for (const DType dtype : {DType::f32, DType::f64}) {
+        c.dtype = dtype;
+        c.a = static_cast<Layout>(random() % 7);
+        c.b = c.out = random() % 2 == 0 ? Layout::rows : Layout::padded;
+        c.alpha = random() % 2 == 0 ? 1 : -0.5;
+        check(c);
+      }
+    }
+  }
+}
+
 TEST(MatmulCpu, EveryEdgeOfABlock) {
   std::mt19937 random(3);
   for (const Case& c : kManyBlocks) {

@@ -17,6 +17,12 @@ using MultiplyFor = Multiply (*)(DType dtype);
 /// For b and out with unit strides along the columns.
 const MultiplyFor& row_kernels();
 
+/// Gives a kernel for blocks with exactly these sides, or null if the row kernel is as good.
+using NarrowFor = Multiply (*)(DType dtype, std::int64_t rows, std::int64_t columns);
+
+/// For the row kernel's blocks that have some depth, one term, no beta, and no b of 16 bits.
+const NarrowFor& narrow_kernels();
+
 /// For a and b with unit strides along the depth.
 const MultiplyFor& dot_kernels();
 

@@ -198,7 +198,7 @@ bool is_long_dense_batch(const Product& p) {
 
 Prefetch prefetch_for(const Schedule& s) {
   const Product& p = s.product;
-  if (s.rows.count * s.columns.count * s.steps() == 1) {
+  if (s.has_whole_matrices()) {
     return is_long_dense_batch(p) ? Prefetch::next_matrices : Prefetch::none;
   }
   // On Zen 5, this halves the time of 8 rows by 4096², but slows one row that needs no widening.

@@ -46,6 +46,9 @@ struct Schedule {
   [[nodiscard]] std::int64_t steps() const;
   [[nodiscard]] std::int64_t jobs() const { return tiles() * splits; }
   [[nodiscard]] std::int64_t tasks() const;
+  [[nodiscard]] bool has_whole_matrices() const {
+    return rows.count * columns.count * steps() == 1;
+  }
 
   /// The most that a block of the operand takes once staged, or 0 if it is not.
   [[nodiscard]] std::int64_t stage_bytes(Slot slot) const;

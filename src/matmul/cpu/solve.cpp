@@ -17,6 +17,8 @@
 namespace warpfuse::cpu::matmul {
 namespace {
 
+constexpr std::int64_t kFewTasks = 4;  ///< for each worker
+
 /// All that the machine has, so that neither thread settings nor affinity change it.
 int processors() {
   static const int count = std::max<int>(1, sysconf(_SC_NPROCESSORS_CONF));
@@ -105,9 +107,14 @@ class Jobs {
  private:
   static Multiply kernel_of(const Schedule& schedule) {
     if (schedule.kernel == Kernel::blas) return multiply_with_blas;
-    const DType dtype = schedule.product.dtype();
-    return (schedule.kernel == Kernel::rows ? row_kernels() : dot_kernels())(
-        schedule.staging[kB] == Staging::none ? dtype : computed_dtype(dtype));
+    const Product& p = schedule.product;
+    const DType dtype =
+        schedule.staging[kB] == Staging::none ? p.dtype() : computed_dtype(p.dtype());
+    if (schedule.kernel == Kernel::dots) return dot_kernels()(dtype);
+    const bool plain = schedule.has_whole_matrices() && p.depth.size > 0 && p.summed[0].size == 1 &&
+                       !p.reads_out();
+    const Multiply narrow = plain ? narrow_kernels()(dtype, p.rows.size, p.columns.size) : nullptr;
+    return narrow != nullptr ? narrow : row_kernels()(dtype);
   }
 
   [[nodiscard]] std::byte* sums_of(std::int64_t job) const {
@@ -152,6 +159,9 @@ void run(const Context& context, const Schedule& schedule) {
   const Jobs jobs(schedule, scratch.as<std::byte>());
   const std::int64_t job_count = schedule.jobs();
   const std::int64_t tasks = schedule.tasks();
+  // A few tasks would not go round evenly. Fixed shares do, and a repeated call then finds its
+  // operands in each core's own cache.
+  const bool is_brief = schedule.kernel != Kernel::blas && tasks <= kFewTasks * workers;
 
   alignas(64) std::atomic<std::int64_t> next = workers;
   parallel_for(workers, [&](std::int64_t worker) {
@@ -160,11 +170,14 @@ void run(const Context& context, const Schedule& schedule) {
     std::byte* stages = schedule.worker_bytes() > 0
                             ? scratch.as<std::byte>() + schedule.scratch_bytes(worker)
                             : on_stack.data();
+    const auto run_jobs = [&](std::int64_t first, std::int64_t end) {
+      for (std::int64_t job = first; job < end; ++job) jobs.run(job, job + 1 == end, stages);
+    };
+    if (is_brief) return run_jobs(job_count * worker / workers, job_count * (worker + 1) / workers);
     for (std::int64_t task = worker; task < tasks;
          task = next.fetch_add(1, std::memory_order_relaxed)) {
       const std::int64_t first = task * schedule.jobs_per_task;
-      const std::int64_t end = std::min(job_count, first + schedule.jobs_per_task);
-      for (std::int64_t job = first; job < end; ++job) jobs.run(job, job + 1 == end, stages);
+      run_jobs(first, std::min(job_count, first + schedule.jobs_per_task));
     }
   });
   if (schedule.splits > 1) {
