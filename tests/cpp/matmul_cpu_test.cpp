@@ -298,6 +298,13 @@ TEST(MatmulCpuPlan, SmallAndThinProductsGoToTheKernelThatReadsThemInPlace) {
   EXPECT_EQ(kernel_of({.rows = 1, .depth = 4096, .columns = 1}), Kernel::dots);
 }
 
+TEST(MatmulCpuPlan, ATransposedFactorThatWouldThrashTheCacheGoesToBlas) {
+  Case tall{.rows = 65536, .depth = 64, .columns = 64, .a = Layout::columns};
+  EXPECT_EQ(kernel_of(tall), Kernel::blas);
+  tall.rows = 65000;
+  EXPECT_EQ(kernel_of(tall), Kernel::rows);
+}
+
 TEST(MatmulCpuPlan, PrefetchesOnlyWhatOverflowsTheCache) {
   using enum cpu::matmul::Prefetch;
   const auto prefetch = [](const Case& c) { return make_schedule(product_of(c), 1).prefetch; };

@@ -20,6 +20,8 @@ constexpr int64_t kDepthPerDot = 8;
 constexpr int64_t kStreams = 8;
 /// Operands that take less than this are likely to be in a core's own cache already.
 constexpr int64_t kCacheBytes = 2 << 20;
+constexpr int64_t kCacheWayBytes = 4096;
+constexpr int64_t kMostCollidingLines = 32;
 /// The widest vector of any target, which tiles are a multiple of.
 constexpr int64_t kVectorBytes = 64;
 
@@ -73,8 +75,13 @@ int64_t block_work(const Schedule& s) {
 }
 
 bool suits_blas(const Product& p) {
-  return std::min({p.rows.size, p.columns.size, p.depth.size}) > kThin &&
-         p.depth.size > kStageBytes / element_bytes(p) / p.columns.size;
+  if (std::min({p.rows.size, p.columns.size, p.depth.size}) <= kThin) return false;
+  const int64_t room = kStageBytes / element_bytes(p);
+  // The columns of a transposed a would all fall in one set of the cache, and evict each other.
+  const bool a_thrashes = !is_16_bit(p) && p.rows.strides[kA] == 1 &&
+                          p.depth.size > kMostCollidingLines &&
+                          p.depth.strides[kA] * element_bytes(p) % kCacheWayBytes == 0;
+  return p.depth.size > room / p.columns.size || a_thrashes;
 }
 
 /// Whether BLAS can take every block of a matrix as lines along `inner`, in 32-bit offsets.
