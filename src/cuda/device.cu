@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "cuda/device.hpp"
+#include "cuda/driver.cuh"
 #include "cuda/status.cuh"
 #include "cuda/tiling.hpp"
 #include "warpfuse/runtime.hpp"
@@ -98,6 +99,13 @@ std::string why_no_device(cudaError_t status) {
   return cudaGetErrorString(status);
 }
 
+/// A new thread has none until the runtime needs one. cuBLASLt and tensor maps go past the runtime.
+bool has_context() {
+  static const auto get_current = driver_function<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
+  CUcontext context = nullptr;
+  return get_current(&context) == CUDA_SUCCESS && context != nullptr;
+}
+
 cudaStream_t stream_of(const Context& context) { return static_cast<cudaStream_t>(context.stream); }
 
 }  // namespace
@@ -123,9 +131,9 @@ DeviceGuard::DeviceGuard(Device device) {
   if (const cudaError_t status = cudaGetDevice(&current); status != cudaSuccess) {
     throw DeviceError(message("CUDA is off: ", why_no_device(status)));
   }
-  if (current == device.index) return;
+  if (current == device.index && has_context()) return;
   check(cudaSetDevice(device.index), "select the device");
-  to_restore_ = current;
+  if (current != device.index) to_restore_ = current;
 }
 
 DeviceGuard::~DeviceGuard() {
