@@ -134,6 +134,7 @@ Product make_product(const View& a, const View& b, const View& out, const Matmul
 Product transposed(const Product& product) {
   Product result = product;
   std::swap(result.a, result.b);
+  std::swap(result.has_slack[kA], result.has_slack[kB]);
   std::swap(result.rows, result.columns);
   const auto swap_factors = [](Dim& dim) { std::swap(dim.strides[kA], dim.strides[kB]); };
   for (Dim* dim : {&result.rows, &result.columns, &result.depth}) swap_factors(*dim);

@@ -1,6 +1,7 @@
 // The one problem that the Matmul operators hand to a back end: checked, broadcast and folded.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "core/complex.hpp"
@@ -30,6 +31,9 @@ struct Product {
   Precision precision;
   /// The caller's a is this b, and the reverse: the product is that of the transposes.
   bool swapped = false;
+  /// Whether a Slot's lines may be read on to the next multiple of 16 bytes, as a packed copy's
+  /// may.
+  std::array<bool, 3> has_slack{};
 
   [[nodiscard]] DType dtype() const { return out.dtype; }
   [[nodiscard]] bool reads_out() const { return beta.re != 0 || beta.im != 0; }

@@ -5,6 +5,7 @@
 #include <random>
 #include <set>
 
+#include "matmul/cuda/library_call.hpp"
 #include "matmul/cuda/plan.hpp"
 
 namespace warpfuse::matmul_family {
@@ -145,6 +146,8 @@ TEST(MatmulPlanner, EachKindOfProductTakesItsRoute) {
   EXPECT_EQ(route(batch_of(1, 2048, 2048, 2048, DType::f64)), "cublaslt");
   EXPECT_EQ(route(batch_of(1 << 20, 4, 4, 4, DType::f32)), "direct");
   EXPECT_EQ(route(batch_of(1, 1, 1 << 24, 1, DType::f32)), "direct");
+  EXPECT_EQ(route(batch_of(1, 4095, 1, 4097)), "shallow");
+  EXPECT_EQ(route(batch_of(512, 200, 4, 300)), "shallow");
   EXPECT_EQ(route(batch_of(65536, 16, 16, 16)), "tiles");
   const Product shared =
       make_product(array({64, 8, 64, 512}), array({8, 512, 512}), array({64, 8, 64, 512}), {});
@@ -170,6 +173,17 @@ TEST(MatmulPlanner, CublasLtNeverAddsToA16BitOut) {
     const Product adding = make_product(square, square, square, {.beta = 1});
     EXPECT_EQ(partial_bytes(adding, {Library{}}), dtype == DType::bf16 ? 4 * 512 * 512 : 0);
   }
+}
+
+TEST(MatmulPlanner, CublasLtIsNotInvitedPastTheEndOfACallersLines) {
+  const Product odd =
+      make_product(array({64, 139}, {144, 1}), array({139, 132}, {136, 1}), array({64, 132}), {});
+  const LibraryShape shape = LibraryCall(odd, 1).shape;
+  EXPECT_EQ(shape.a.alignment, 2);
+  EXPECT_EQ(shape.b.alignment, 8);
+  const Product with_copy = Packed(odd, {{false, true, false}}).product;
+  EXPECT_EQ(LibraryCall(with_copy, 1).shape.a.alignment, 16);
+  EXPECT_EQ(LibraryCall(transposed(with_copy), 1).shape.a.alignment, 8);
 }
 
 TEST(MatmulPlanner, ChoosesTheLeastEstimateOfAllPlans) {
@@ -222,7 +236,8 @@ TEST(MatmulPlanner, SizesPast32BitsHaveAPlan) {
   constexpr int64_t kHuge = int64_t{1} << 33;
   for (const Product& p : {batch_of(kHuge, 2, 2, 2), batch_of(1, kHuge, 2, 2),
                            batch_of(1, 2, kHuge, 2), batch_of(1, 1, 1, kHuge)}) {
-    EXPECT_EQ(cuda_plan(p, true).route, "direct");
+    const std::string_view route = cuda_plan(p, true).route;
+    EXPECT_TRUE(route == "direct" || route == "shallow") << route;
   }
 }
 

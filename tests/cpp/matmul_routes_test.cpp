@@ -286,6 +286,27 @@ TEST_P(MatmulRoutes, UnalignedVectorsEndAnywhereAmongTheLanes) {
   }
 }
 
+TEST_P(MatmulRoutes, ShortSums) {
+  for (const std::int64_t depth : {1, 2, 3, 4, 5, 8, 9, 12, 16}) {
+    check({{2, 37, depth}}, matrices({2, depth, 135}, depth % 2 == 1), {{2, 37, 135}});
+    check(matrices({2, 70, depth}, depth % 2 == 1), matrices({2, depth, 24}, depth % 2 == 0),
+          {{2, 70, 24}}, {.alpha = 2, .beta = depth % 3});
+  }
+  check({{2, 3, 9, 2}}, {{2, 3, 2, 11}}, {{9, 11}});
+  check({{3, 1, 2, 9, 2}}, {{3, 2, 1, 2, 11}}, {{2, 1, 9, 11}}, {.beta = 1});
+}
+
+TEST_P(MatmulRoutes, ShortSumsIntoRowsOfAnyLengthAndAlignment) {
+  constexpr std::array kSome{DType::bf16, DType::f32};
+  check({{9, 2}}, {{2, 2131}}, shifted({{9, 2131}}, 3), {}, kSome);
+  check({{5, 1}}, {{1, 2064}}, {{5, 2064}}, {}, kSome);
+  for (const std::int64_t n : {2, 3, 7, 9, 17}) {
+    check({{2100, 3}}, {{3, n}}, shifted({{2100, n}}, n % 8), {}, kSome);
+    check({{50, 3}}, {{3, n}}, matrices({50, n}, false, 2), {}, kSome);
+    check({{50, 3}}, {{3, n}}, {{50, n}, {-n, 1}}, {}, kSome);
+  }
+}
+
 TEST_P(MatmulRoutes, DeepSums) {
   check(matrices({2, 24, 4608}, true), {{2, 4608, 40}}, {{2, 24, 40}}, {.alpha = 0.5, .beta = 1});
 }

@@ -37,6 +37,8 @@ struct Row {
     const auto of_kernel = [&]<class Kernel>(const Kernel& kernel) {
       if constexpr (std::is_same_v<Kernel, Library>) {
         return microseconds(setting->survey, library.value(), plan.route.splits);
+      } else if constexpr (std::is_same_v<Kernel, Shallow>) {
+        return microseconds(setting->survey, kernel);
       } else {
         return microseconds(setting->survey, kernel, plan.route.splits);
       }

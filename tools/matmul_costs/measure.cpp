@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <iostream>
+#include <memory>
 #include <random>
 #include <set>
 #include <stdexcept>
@@ -44,12 +45,42 @@ char* noisy_pool() {
   return pool;
 }
 
+/// Queues a graph twice and times the second run. The host prepares other graphs meanwhile.
+class Timing {
+ public:
+  Timing(cudaGraph_t graph, cudaStream_t stream, std::size_t calls) : calls_(calls) {
+    check(cudaGraphInstantiate(&replay_, graph));
+    check(cudaGraphDestroy(graph));
+    for (cudaEvent_t& event : events_) check(cudaEventCreate(&event));
+    for (cudaEvent_t event : events_) {
+      check(cudaGraphLaunch(replay_, stream));
+      check(cudaEventRecord(event, stream));
+    }
+  }
+  Timing(const Timing&) = delete;
+  Timing& operator=(const Timing&) = delete;
+  ~Timing() {
+    cudaGraphExecDestroy(replay_);
+    for (cudaEvent_t event : events_) cudaEventDestroy(event);
+  }
+
+  /// Of one call.
+  [[nodiscard]] double microseconds() const {
+    float milliseconds = 0;
+    check(cudaEventSynchronize(events_[1]));
+    check(cudaEventElapsedTime(&milliseconds, events_[0], events_[1]));
+    return 1e3 * milliseconds / static_cast<double>(calls_);
+  }
+
+ private:
+  std::size_t calls_;
+  cudaGraphExec_t replay_ = nullptr;
+  std::array<cudaEvent_t, 2> events_{};
+};
+
 class Timer {
  public:
-  Timer() {
-    check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking));
-    for (cudaEvent_t& event : events_) check(cudaEventCreate(&event));
-  }
+  Timer() { check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking)); }
 
   /// The factors rotate, so that a call does not find them in the cache.
   [[nodiscard]] std::vector<Product> sets_of(const Problem& problem) const {
@@ -62,9 +93,8 @@ class Timer {
     return sets;
   }
 
-  double microseconds(const std::vector<Product>& sets, const Plan& plan) {
+  std::unique_ptr<Timing> start(const std::vector<Product>& sets, const Plan& plan) {
     cudaGraph_t graph = nullptr;
-    cudaGraphExec_t replay = nullptr;
     const std::size_t calls = sets.size() * (plan.route.microseconds < 8 ? 2 : 1);
     check(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeRelaxed));
     for (std::size_t call = 0; call < calls; ++call) {
@@ -72,17 +102,7 @@ class Timer {
       run({Device::cuda(), stream_, &workspace}, sets[call % sets.size()], plan);
     }
     check(cudaStreamEndCapture(stream_, &graph));
-    check(cudaGraphInstantiate(&replay, graph));
-    for (cudaEvent_t event : events_) {
-      check(cudaGraphLaunch(replay, stream_));
-      check(cudaEventRecord(event, stream_));
-    }
-    check(cudaStreamSynchronize(stream_));
-    float milliseconds = 0;
-    check(cudaEventElapsedTime(&milliseconds, events_[0], events_[1]));
-    check(cudaGraphExecDestroy(replay));
-    check(cudaGraphDestroy(graph));
-    return 1e3 * milliseconds / static_cast<double>(calls);
+    return std::make_unique<Timing>(graph, stream_, calls);
   }
 
  private:
@@ -90,7 +110,6 @@ class Timer {
   char* out_ = noisy_pool();
   char* scratch_ = noisy_pool();
   cudaStream_t stream_ = nullptr;
-  std::array<cudaEvent_t, 2> events_{};
 };
 
 /// Half are the best by estimate. The rest are the best of other kinds, so that a wrong estimate
@@ -124,8 +143,11 @@ void measure(std::size_t most_plans) {
   for (std::string line; std::getline(std::cin, line);) {
     const std::vector<Product> sets = timer.sets_of(Problem(line));
     std::cout << "P " << line << '\n';
-    for (const Plan& plan : likelier_plans(sets[0], most_plans)) {
-      std::cout << "R " << timer.microseconds(sets, plan) << ' ' << name_of(plan) << '\n';
+    const std::vector<Plan> plans = likelier_plans(sets[0], most_plans);
+    std::vector<std::unique_ptr<Timing>> timings(plans.size());
+    for (std::size_t i = 0; i < plans.size(); ++i) timings[i] = timer.start(sets, plans[i]);
+    for (std::size_t i = 0; i < plans.size(); ++i) {
+      std::cout << "R " << timings[i]->microseconds() << ' ' << name_of(plans[i]) << '\n';
     }
     std::cout.flush();
   }

@@ -91,15 +91,6 @@ class Patch {
   Words packs_[kOuter][kPacks];
 };
 
-template <class T>
-__device__ __forceinline__ T multiply_add(T a, T b, T sum) {
-  if constexpr (kIsComplex<T>) {
-    return {fma(-a.im, b.im, fma(a.re, b.re, sum.re)), fma(a.im, b.re, fma(a.re, b.im, sum.im))};
-  } else {
-    return fma(a, b, sum);
-  }
-}
-
 /// How many of `Count` indices, from `first` and `spacing` apart, are below `size`.
 template <int Count>
 __device__ __forceinline__ int count_inside(std::int64_t first, std::int64_t spacing,

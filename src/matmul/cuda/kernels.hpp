@@ -19,6 +19,8 @@ struct Job {
 template <class Stored>
 void launch(const Job& job, const Direct& direct);
 template <class Stored>
+void launch(const Job& job, const Shallow& shallow);
+template <class Stored>
 void launch(const Job& job, const Tiles& tiles);
 template <class Stored>
 void launch(const Job& job, const Warpgroups& warpgroups);

@@ -37,6 +37,14 @@ std::int64_t leading_of(std::int64_t length, std::int64_t count, std::int64_t st
   return count == 1 ? round_up(length, 8) : stride;
 }
 
+/// Some kernels read whole units of the alignment that they are promised, past the end of the last
+/// line.
+int promised_alignment(const Product& product, Product::Slot slot, const Lines& lines) {
+  if (product.has_slack[slot]) return lines.alignment;
+  const std::uint64_t line_bytes = lines.length * itemsize(product.dtype());
+  return 1 << std::countr_zero(line_bytes | lines.alignment);
+}
+
 LibraryMatrix factor_matrix(const Product& product, Product::Slot slot) {
   const Lines lines = lines_of(product, slot);
   const Use turned = product.operand_in(slot).conjugate ? Use::adjoint : Use::transposed;
@@ -45,7 +53,7 @@ LibraryMatrix factor_matrix(const Product& product, Product::Slot slot) {
           leading_of(lines.length, lines.count, lines.stride),
           0,
           lines.across == (slot == kB) ? Use::plain : turned,
-          lines.alignment};
+          promised_alignment(product, slot, lines)};
 }
 
 LibraryMatrix out_matrix(const Product& product, DType dtype) {

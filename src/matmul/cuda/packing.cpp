@@ -143,6 +143,7 @@ Packed::Packed(const Product& original, Packs packs) : packs(packs), product(ori
     operand_in(product, slot) = {nullptr, original.dtype()};
     copies[slot] = {product.operand_in(slot), original.operand_in(slot), folded(moves)};
   }
+  product.has_slack = packs.slots;
   product.rows = joined(axes.rows);
   product.columns = joined(axes.columns);
   product.depth = joined(axes.depth);

@@ -12,7 +12,9 @@ namespace warpfuse::matmul_family {
 namespace {
 
 constexpr double kNever = std::numeric_limits<double>::infinity();
-constexpr std::array<std::string_view, 4> kRouteNames{"direct", "tiles", "warpgroups", "cublaslt"};
+constexpr std::array<std::string_view, 5> kRouteNames{"direct", "shallow", "tiles", "warpgroups",
+                                                      "cublaslt"};
+constexpr std::array<std::string_view, 3> kStoresNames{"narrow", "wide", "staged"};
 
 /// The operands that some route might take more gladly as copies.
 Packs worth_packing(const Survey& survey) {
@@ -42,6 +44,7 @@ void visit_routes(const Survey& survey, bool hopper, Packs packs, double packing
     const bool has_depth = survey.product.depth.size > 0;
     if (!packs.pads) {
       add_direct_routes(facing, routes);
+      if (has_depth) add_shallow_routes(facing, routes);
       if (has_depth) add_tile_routes(facing, routes);
       if (has_depth && hopper) add_warpgroup_routes(facing, routes);
     }
@@ -120,6 +123,9 @@ std::string name_of(const Plan& plan) {
   std::string name(kRouteNames[route.kernel.index()]);
   if (const auto* direct = std::get_if<Direct>(&route.kernel)) {
     name += message(' ', direct->rows, 'x', direct->columns, " lanes ", direct->teams.lanes());
+  } else if (const auto* shallow = std::get_if<Shallow>(&route.kernel)) {
+    name +=
+        message(' ', kStoresNames[static_cast<int>(shallow->stores)], " steps ", shallow->steps());
   } else if (const auto* tiles = std::get_if<Tiles>(&route.kernel)) {
     const TileShape& shape = kTileShapes[tiles->shape];
     name += message(' ', shape.rows, 'x', shape.columns, 'x', shape.depth);

@@ -8,6 +8,15 @@
 
 namespace warpfuse::matmul_family {
 
+template <class T>
+__device__ __forceinline__ T multiply_add(T a, T b, T sum) {
+  if constexpr (kIsComplex<T>) {
+    return {fma(-a.im, b.im, fma(a.re, b.re, sum.re)), fma(a.im, b.re, fma(a.re, b.im, sum.im))};
+  } else {
+    return fma(a, b, sum);
+  }
+}
+
 /// A real factor leaves the two parts apart, so that an infinite one spoils only itself.
 template <class T>
 __device__ __forceinline__ T scaled(T factor, T value) {
@@ -42,6 +51,11 @@ struct Results {
         beta(number_as<T>(product.beta)),
         reads_out(product.reads_out()),
         layout(product, 1) {}
+
+  /// Where out is not read.
+  __device__ __forceinline__ Stored finished(T sum) const {
+    return convert<Stored>(scaled(alpha, sum));
+  }
 
   __device__ __forceinline__ Stored finished(T sum, const Stored* place) const {
     T value = scaled(alpha, sum);

@@ -16,8 +16,8 @@ void launch_for_dtype(const Job& job, const Kernel& kernel) {
     launch_library(job);
   } else {
     visit_stored(job.product.dtype(), [&]<class Stored>(Tag<Stored>) {
-      if constexpr (std::is_same_v<Kernel, Direct> ? kKindOf<Stored> != Kind::integer
-                                                   : kIs16Bit<Stored>) {
+      constexpr bool kTakesAll = std::is_same_v<Kernel, Direct> || std::is_same_v<Kernel, Shallow>;
+      if constexpr (kTakesAll ? kKindOf<Stored> != Kind::integer : kIs16Bit<Stored>) {
         launch<Stored>(job, kernel);
       }
     });

@@ -11,9 +11,6 @@ namespace {
 /// The kernels count rows, steps and items in 32 bits, with room to overshoot.
 constexpr std::int64_t kMostCounted = 1 << 30;
 
-/// What an H100's multiprocessor has, and what the system takes of it for each block.
-constexpr int kMultiprocessorSharedBytes = 228 << 10;
-constexpr int kReservedBytes = 1 << 10;
 constexpr std::int64_t kLeastStepsOfSplit = 2;
 
 bool fits_tensor_cores(const Survey& survey) {
@@ -33,9 +30,9 @@ void for_each_split(std::int64_t tiles, std::int64_t steps, std::int64_t places,
 }
 
 std::int64_t most_resident_blocks(const Survey& survey, const TileShape& shape) {
-  const int bytes = TileMemory(shape, survey.a.across, survey.b.across).end + kReservedBytes;
+  const int bytes = TileMemory(shape, survey.a.across, survey.b.across).end;
   return std::int64_t{kMultiprocessors} *
-         std::min(kMultiprocessorSharedBytes / bytes, shape.most_blocks);
+         std::min(blocks_with_shared_bytes(bytes), shape.most_blocks);
 }
 
 /// A tile that is mostly padding along a side cannot beat the smaller ones.

@@ -88,6 +88,8 @@ PROBLEMS = (
     _problem("deep", (32, 8192), (8192, 24), "columns"),
     _problem("deep-odd", (5, 30_011), (30_011, 7)),
     _problem("shallow", (300, 2), (2, 260)),
+    _problem("shallow-odd", (6, 300, 3), (6, 3, 259), "rows", "offset", "ragged"),
+    _problem("shallow-weights", (2000, 8), (8, 256), "rows", "columns"),
     _problem("tiny", (5000, 4, 4), (5000, 4, 4)),
     _problem("tiny-odd", (3001, 3, 5), (3001, 5, 2)),
     _problem("many-dots", (2000, 1, 33), (2000, 33, 1)),

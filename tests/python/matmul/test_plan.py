@@ -96,7 +96,8 @@ def test_the_problems_of_these_tests_take_every_route(backend):
         for dtype in (BF16, F32)
     ]
     hopper_routes = {"warpgroups"} if wf.info().cards[0].kernels == "hopper" else set()
-    assert {plan.route for plan in plans} == {"direct", "tiles", "cublaslt", *hopper_routes}
+    routes = {"direct", "shallow", "tiles", "cublaslt", *hopper_routes}
+    assert {plan.route for plan in plans} == routes
     for field in ("packs_a", "packs_b", "packs_out"):
         assert any(getattr(plan, field) for plan in plans), field
     assert any(plan.splits > 1 for plan in plans)

@@ -1,5 +1,6 @@
 """The same inputs give the same bits: run after run, on any stream, and replayed from a graph."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
@@ -13,6 +14,7 @@ from support.threads import run_together
 from support.tolerances import assert_same_bits
 
 NAMES = ["aligned", "odd", "one-row", "dot-stepped", "deep", "deep-heads", "tiny", "shared-b"]
+NAMES += ["shallow-odd"]
 
 each_dtype = pytest.mark.parametrize("dtype", [BF16, F32], ids=str)
 each_problem = pytest.mark.parametrize("name", NAMES)
@@ -49,6 +51,18 @@ def test_several_callers_at_once(backend, rng):
     run_together(backend, lambda job: [job[0].call(job[1]) for _ in range(5)], jobs)
     for (case, placed), first in zip(jobs, alone, strict=True):
         assert_repeated(case, placed, first, "a run among others")
+
+
+@only_on("torch-cuda")
+@pytest.mark.parametrize("name", ["large", "large-shared", "few-rows", "tiny"])
+def test_a_new_thread_that_has_not_touched_the_gpu(backend, rng, name):
+    # The first call leaves scratch in PyTorch's cache, so that nothing gives the thread a context.
+    case = BY_NAME[name].forward(rng, BF16)
+    first = case.check(backend)
+    placed = case.place(backend)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(case.call, placed).result()
+    assert_repeated(case, placed, first, "a new thread")
 
 
 @on_gpu

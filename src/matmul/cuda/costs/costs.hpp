@@ -11,6 +11,7 @@
 namespace warpfuse::matmul_family {
 
 double microseconds(const Survey& survey, const Direct& direct, std::int64_t splits);
+double microseconds(const Survey& survey, const Shallow& shallow);
 double microseconds(const Survey& survey, const Tiles& tiles, std::int64_t splits);
 double microseconds(const Survey& survey, const Warpgroups& warpgroups, std::int64_t splits);
 double microseconds(const Survey& survey, const LibraryShape& shape, std::int64_t splits);

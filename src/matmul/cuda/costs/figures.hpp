@@ -73,6 +73,35 @@ struct CostFigures {
     double narrow_latency;  ///< times as long without wide loads
   };
 
+  struct ShallowArithmetic {
+    double start;
+    double warp;     ///< to find its place
+    double product;  ///< one for each lane
+    double memory;
+  };
+
+  struct ShallowStores {
+    double warp;
+    double element;     ///< one for each lane
+    double sector;      ///< that those touch
+    double broken_row;  ///< of a tile, which ends inside a sector
+    double latency;
+  };
+
+  struct ShallowKernel {
+    std::array<ShallowArithmetic, kKindsOfArithmetic> kinds;
+    std::array<ShallowStores, 3> stores;
+    double load;
+    double step;  ///< of a warp, down one row
+    double line;  ///< that a warp's load touches
+    double loading_latency;
+    double round_latency;  ///< of a row of a for each thread
+    double load_latency;
+    double step_latency;  ///< times what a step takes the multiprocessor
+    double reading_latency;
+    double cold_latency;
+  };
+
   struct TensorTile {
     double start;
     double step;
@@ -165,6 +194,7 @@ struct CostFigures {
   std::array<Copying, 2> copying;  ///< along lines, and turning
   Finishing finishing;
   DirectKernel direct;
+  ShallowKernel shallow;
   TensorKernels tensor;
   Library library;
 };
