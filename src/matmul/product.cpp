@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <limits>
+#include <optional>
 #include <utility>
 
 namespace warpfuse::matmul_family {
@@ -14,6 +16,8 @@ using enum Product::Slot;
 constexpr std::int64_t kWorthOfUnitStride = 64;
 /// Shorter runs than this cannot be read in wide accesses anyway.
 constexpr std::int64_t kShortestUsefulRun = 8;
+/// With a side no longer than this, a product only streams the operand that has the other two.
+constexpr std::int64_t kThinSide = 16;
 
 /// The axes of a product, by which operands move along them.
 struct SortedAxes {
@@ -65,7 +69,20 @@ void turn_forwards(Loop& loop, Product& product) {
   }
 }
 
-double worth_as_matrix_axis(const Dim& dim) {
+/// The operand that a thin product streams, if it is thin.
+std::optional<Product::Slot> streamed_operand(const SortedAxes& axes) {
+  const auto [side, slot] = std::min({std::pair{iteration_count(axes.summed), kOut},
+                                      {iteration_count(axes.columns), kA},
+                                      {iteration_count(axes.rows), kB}});
+  return side <= kThinSide ? std::optional(slot) : std::nullopt;
+}
+
+double worth_as_matrix_axis(const Dim& dim, std::optional<Product::Slot> streamed) {
+  // Nothing makes up for streaming with gaps. The GPU reads a thin product four elements at a time.
+  if (streamed && dim.strides[*streamed] == 1 &&
+      (dim.size == 4 || dim.size >= kShortestUsefulRun)) {
+    return std::numeric_limits<double>::infinity();
+  }
   auto worth = static_cast<double>(dim.size);
   for (const std::int64_t stride : dim.strides) {
     if (stride == 1 && dim.size >= kShortestUsefulRun) worth *= kWorthOfUnitStride;
@@ -74,10 +91,11 @@ double worth_as_matrix_axis(const Dim& dim) {
 }
 
 /// Folds `loop`, returns the dimension that serves best in a matrix, and adds the others to `rest`.
-Dim take_matrix_axis(const Loop& loop, Loop& rest) {
+Dim take_matrix_axis(const Loop& loop, std::optional<Product::Slot> streamed, Loop& rest) {
   if (loop.size() == 1) return loop[0].size > 1 ? loop[0] : Dim{loop[0].size, {}};
   const Loop dims = folded_in_memory_order(loop, kB + 1);
-  const Dim* best = std::ranges::max_element(dims, {}, worth_as_matrix_axis);
+  const Dim* best = std::ranges::max_element(
+      dims, {}, [&](const Dim& dim) { return worth_as_matrix_axis(dim, streamed); });
   for (const Dim& dim : dims) {
     if (&dim != best) rest.push_back(dim);
   }
@@ -120,9 +138,10 @@ Product make_product(const View& a, const View& b, const View& out, const Matmul
   for (Loop* loop : {&axes.rows, &axes.columns, &axes.summed, &axes.batch}) {
     turn_forwards(*loop, product);
   }
-  product.rows = take_matrix_axis(axes.rows, axes.batch);
-  product.columns = take_matrix_axis(axes.columns, axes.batch);
-  product.depth = take_matrix_axis(axes.summed, product.summed);
+  const auto streamed = streamed_operand(axes);
+  product.rows = take_matrix_axis(axes.rows, streamed, axes.batch);
+  product.columns = take_matrix_axis(axes.columns, streamed, axes.batch);
+  product.depth = take_matrix_axis(axes.summed, streamed, product.summed);
   if (!axes.batch.empty()) product.batch = folded_in_memory_order(axes.batch, kB + 1);
 
   const bool rows_are_closer =

@@ -5,6 +5,7 @@
 #include <random>
 #include <set>
 
+#include "matmul/cuda/costs/correction.hpp"
 #include "matmul/cuda/library_call.hpp"
 #include "matmul/cuda/plan.hpp"
 
@@ -99,6 +100,14 @@ TEST(MatmulFolding, ASumThatStridesCannotJoinStaysInTheOneProduct) {
   EXPECT_EQ(sizes_of(p), (Shape{1, 6, 32, 7, 9}));
 }
 
+TEST(MatmulFolding, AThinProductKeepsTheShortLinesOfTheOperandThatItStreams) {
+  const View b = array({1667, 4096, 4});
+  EXPECT_EQ(sizes_of(make_product(array({4, 4096}), b, array({1667, 4, 4}), {})),
+            (Shape{1667, 4, 4096, 4, 1}));
+  EXPECT_EQ(sizes_of(make_product(array({512, 4096}), b, array({1667, 512, 4}), {})),
+            (Shape{4, 1667, 4096, 512, 1}));
+}
+
 TEST(MatmulFolding, AColumnMajorOutGivesTheProductOfTheTransposes) {
   const Product p = make_product(array({5, 6}), array({6, 7}), turned(array({7, 5})), {});
   EXPECT_TRUE(p.swapped);
@@ -186,12 +195,12 @@ TEST(MatmulPlanner, CublasLtIsNotInvitedPastTheEndOfACallersLines) {
   EXPECT_EQ(LibraryCall(transposed(with_copy), 1).shape.a.alignment, 8);
 }
 
-TEST(MatmulPlanner, ChoosesTheLeastEstimateOfAllPlans) {
+TEST(MatmulPlanner, TheLikelyPlansStartWithTheLeastEstimateOfAll) {
   std::mt19937 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp)
   for (int i = 0; i < 500; ++i) {
     const Product product = random_product(random);
     const bool hopper = i % 2 == 0;
-    const double best = best_plan(product, hopper).route.microseconds;
+    const double best = likely_plans(product, hopper).at(0).route.microseconds;
     std::set<std::string> names;
     for_each_plan(product, hopper, [&](const Plan& plan) {
       EXPECT_TRUE(names.insert(name_of(plan)).second) << i << ' ' << name_of(plan);
@@ -199,6 +208,35 @@ TEST(MatmulPlanner, ChoosesTheLeastEstimateOfAllPlans) {
       EXPECT_TRUE(hopper || !std::holds_alternative<Warpgroups>(plan.route.kernel));
     });
     EXPECT_FALSE(names.empty());
+  }
+}
+
+TEST(MatmulPlanner, ChoosesTheLeastCorrectedEstimateOfTheLikelyPlans) {
+  std::mt19937 random(4);  // NOLINT(cert-msc32-c,cert-msc51-cpp)
+  std::vector<double> factors;
+  for (int i = 0; i < 300; ++i) {
+    const Product product = random_product(random);
+    const double best = best_plan(product, true).route.microseconds;
+    for (const Plan& plan : likely_plans(product, true)) {
+      const double corrected = corrected_microseconds(product, plan);
+      EXPECT_LE(best, corrected) << i << ' ' << name_of(plan);
+      factors.push_back(corrected / plan.route.microseconds);
+    }
+  }
+  // Weights that were trained on other features or figures would be far from this.
+  const auto is_modest = [](double factor) { return 1 / 1.5 < factor && factor < 1.5; };
+  EXPECT_GT(std::ranges::count_if(factors, is_modest), 0.85 * std::ssize(factors));
+  EXPECT_GT(std::ranges::min(factors), 1 / 2.8);
+  EXPECT_LT(std::ranges::max(factors), 2.8);
+}
+
+TEST(MatmulPlanner, ProductsLargerThanAnyThatWereMeasuredStayWithCublasLt) {
+  for (const DType dtype : {DType::bf16, DType::f32, DType::f64, DType::c64}) {
+    for (const Product& p :
+         {batch_of(1, 8192, 8192, 8192, dtype), batch_of(1, 65536, 16384, 65536, dtype),
+          batch_of(1, 131072, 4096, 14336, dtype), batch_of(64, 4096, 4096, 4096, dtype)}) {
+      EXPECT_EQ(name_of(best_plan(p, true)), "cublaslt");
+    }
   }
 }
 

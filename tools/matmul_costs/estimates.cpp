@@ -1,4 +1,4 @@
-// Gives fit.py the planner's own estimates of measured plans, under any figures.
+// Gives the fits the planner's own estimates and features of measured plans, under any figures.
 #include <cmath>
 #include <cstring>
 #include <deque>
@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "matmul/cuda/costs/costs.hpp"
+#include "matmul/cuda/costs/features.hpp"
 #include "matmul/cuda/costs/figures.hpp"
 #include "matmul/cuda/plan.hpp"
 #include "problem.hpp"
@@ -20,9 +21,11 @@ CostFigures trial;
 /// What the plans of a problem that pack and face alike share.
 struct Setting {
   Setting(const Product& original, const Plan& plan)
-      : packed(original, plan.packs),
+      : original(original),
+        packed(original, plan.packs),
         product(plan.route.transposes ? transposed(packed.product) : packed.product) {}
 
+  Product original;
   Packed packed;
   Product product;
   Survey survey{product};
@@ -33,7 +36,7 @@ struct Row {
   Plan plan;
   std::optional<LibraryShape> library;
 
-  [[nodiscard]] double estimate() const {
+  [[nodiscard]] double kernel_estimate() const {
     const auto of_kernel = [&]<class Kernel>(const Kernel& kernel) {
       if constexpr (std::is_same_v<Kernel, Library>) {
         return microseconds(setting->survey, library.value(), plan.route.splits);
@@ -43,7 +46,16 @@ struct Row {
         return microseconds(setting->survey, kernel, plan.route.splits);
       }
     };
-    return std::visit(of_kernel, plan.route.kernel) + microseconds(setting->packed);
+    return std::visit(of_kernel, plan.route.kernel);
+  }
+
+  [[nodiscard]] double estimate() const {
+    return kernel_estimate() + microseconds(setting->packed);
+  }
+
+  [[nodiscard]] std::array<PlanPart, 2> parts() const {
+    return {kernel_part(setting->survey, plan.route, kernel_estimate()),
+            copies_part(Survey(setting->original), setting->packed, microseconds(setting->packed))};
   }
 
   [[nodiscard]] bool is_rivalled() const {
@@ -95,6 +107,7 @@ const CostFigures& cost_figures() { return trial; }
 extern "C" {
 
 int figure_count() { return sizeof(CostFigures) / sizeof(double); }
+int feature_count() { return kFeatureCount; }
 
 void read_times(const char* path) {
   std::ifstream file(path);
@@ -107,7 +120,8 @@ void read_times(const char* path) {
   }
 }
 
-/// cuBLAS's older calls, which the frameworks make, have quicker kernels for some lone products.
+/// The frameworks' calls of cuBLAS are a little quicker on some lone products: they have other
+/// kernels for vectors, and join the split sums of unaligned 16-bit ones in 16 bits.
 void mark_rivalled(const std::int64_t* wanted, std::int64_t count, bool* results) {
   for (std::int64_t i = 0; i < count; ++i) {
     const std::optional<Row>& row = rows[wanted[i]];
@@ -122,6 +136,14 @@ void estimate(const CostFigures* figures, const std::int64_t* wanted, std::int64
   for (std::int64_t i = 0; i < count; ++i) {
     const std::optional<Row>& row = rows[wanted[i]];
     results[i] = row ? row->estimate() : std::nan("");
+  }
+}
+
+void describe(const CostFigures* figures, const std::int64_t* wanted, std::int64_t count,
+              std::array<PlanPart, 2>* parts) {
+  trial = *figures;
+  for (std::int64_t i = 0; i < count; ++i) {
+    if (const std::optional<Row>& row = rows[wanted[i]]) parts[i] = row->parts();
   }
 }
 }

@@ -1,16 +1,14 @@
-// Times the likelier plans of each problem on standard input, as the benchmark's sweep would.
+// Times the likely plans of each problem on standard input, as the benchmark's sweep would.
 // Prints each problem after a P, and then its plans after an R and their microseconds.
 //
-//   measure_matmul_plans [PLANS] < problems > times
+//   measure_matmul_plans < problems > times
 #include <cuda_runtime.h>
 
 #include <algorithm>
 #include <iostream>
 #include <memory>
 #include <random>
-#include <set>
 #include <stdexcept>
-#include <tuple>
 #include <vector>
 
 #include "matmul/cuda/plan.hpp"
@@ -23,7 +21,6 @@ constexpr std::int64_t kPoolBytes = std::int64_t{6} << 30;
 constexpr std::int64_t kRotationBytes = 200'000'000;
 constexpr std::int64_t kMostSets = 32;
 constexpr std::int64_t kBufferAlignment = 512;
-constexpr double kHopeless = 6;  ///< times the best estimate
 
 void check(cudaError_t status) {
   if (status != cudaSuccess) throw std::runtime_error(cudaGetErrorString(status));
@@ -112,38 +109,12 @@ class Timer {
   cudaStream_t stream_ = nullptr;
 };
 
-/// Half are the best by estimate. The rest are the best of other kinds, so that a wrong estimate
-/// is found out.
-std::vector<Plan> likelier_plans(const Product& product, std::size_t most) {
-  std::vector<Plan> all;
-  for_each_plan(product, true, [&](const Plan& plan) { all.push_back(plan); });
-  std::ranges::stable_sort(all, {}, [](const Plan& plan) { return plan.route.microseconds; });
-
-  std::vector<Plan> plans;
-  std::set<std::tuple<std::size_t, int, bool, bool>> kinds;
-  for (const Plan& plan : all) {
-    const auto& kernel = plan.route.kernel;
-    const bool packs = plan.packs != Packs{};
-    const auto* tiles = std::get_if<Tiles>(&kernel);
-    const auto* direct = std::get_if<Direct>(&kernel);
-    const int shape = tiles ? tiles->shape : direct ? direct->rows * direct->columns : 0;
-    const bool is_new =
-        kinds.emplace(kernel.index(), packs ? 0 : shape, packs, plan.route.splits > 1).second;
-    const bool is_plain_library = !packs && std::holds_alternative<Library>(kernel);
-    if (plan.route.microseconds > kHopeless * all[0].route.microseconds) break;
-    if (plans.size() < most / 2 || (is_new && plans.size() < most) || is_plain_library) {
-      plans.push_back(plan);
-    }
-  }
-  return plans;
-}
-
-void measure(std::size_t most_plans) {
+void measure() {
   Timer timer;
   for (std::string line; std::getline(std::cin, line);) {
     const std::vector<Product> sets = timer.sets_of(Problem(line));
     std::cout << "P " << line << '\n';
-    const std::vector<Plan> plans = likelier_plans(sets[0], most_plans);
+    const std::vector<Plan> plans = likely_plans(sets[0], true);
     std::vector<std::unique_ptr<Timing>> timings(plans.size());
     for (std::size_t i = 0; i < plans.size(); ++i) timings[i] = timer.start(sets, plans[i]);
     for (std::size_t i = 0; i < plans.size(); ++i) {
@@ -156,9 +127,7 @@ void measure(std::size_t most_plans) {
 }  // namespace
 }  // namespace warpfuse::matmul_family
 
-int main(int count, char** arguments) try {
-  warpfuse::matmul_family::measure(count > 1 ? std::stoul(arguments[1]) : 14);
-} catch (const std::exception& error) {
+int main() try { warpfuse::matmul_family::measure(); } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;
 }

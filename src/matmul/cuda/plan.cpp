@@ -5,8 +5,10 @@
 
 #include "core/message.hpp"
 #include "core/scratch.hpp"
+#include "matmul/cuda/costs/correction.hpp"
 #include "matmul/cuda/costs/costs.hpp"
 #include "matmul/cuda/library_call.hpp"
+#include "matmul/cuda/shortlist.hpp"
 
 namespace warpfuse::matmul_family {
 namespace {
@@ -80,13 +82,20 @@ void visit_plans(const Product& product, bool hopper, const double& to_beat, con
 
 }  // namespace
 
-Plan best_plan(const Product& product, bool hopper) {
-  Plan best;
-  best.route.microseconds = kNever;
-  visit_plans(product, hopper, best.route.microseconds, [&](const Plan& plan) {
-    if (plan.route.microseconds < best.route.microseconds) best = plan;
+std::vector<Plan> likely_plans(const Product& product, bool hopper) {
+  Shortlist shortlist;
+  double to_beat = kNever;
+  visit_plans(product, hopper, to_beat, [&](const Plan& plan) {
+    shortlist.offer(plan);
+    to_beat = shortlist.least();
   });
-  return best;
+  return std::move(shortlist).plans();
+}
+
+Plan best_plan(const Product& product, bool hopper) {
+  std::vector<Plan> plans = likely_plans(product, hopper);
+  for (Plan& plan : plans) plan.route.microseconds = corrected_microseconds(product, plan);
+  return std::ranges::min(plans, {}, [](const Plan& plan) { return plan.route.microseconds; });
 }
 
 void for_each_plan(const Product& product, bool hopper,

@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "matmul/cuda/packing.hpp"
 #include "matmul/cuda/routes.hpp"
@@ -16,11 +17,14 @@ struct Plan {
   Route route;  ///< its time includes the copies'
 };
 
+/// Of the likely plans, the one whose corrected estimate is least.
 Plan best_plan(const Product& product, bool hopper);
 /// The same, from a small cache of this thread's.
 Plan remembered_plan(const Product& product, bool hopper);
 
-/// Every plan that `best_plan` chooses among.
+/// The shortlist of all plans. Their estimates are not corrected.
+std::vector<Plan> likely_plans(const Product& product, bool hopper);
+
 void for_each_plan(const Product& product, bool hopper,
                    const std::function<void(const Plan&)>& visit);
 

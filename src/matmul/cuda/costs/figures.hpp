@@ -16,7 +16,7 @@ inline int kind_of_arithmetic(DType dtype) {
   return dtype == DType::f32 ? 1 : dtype == DType::f64 ? 2 : dtype == DType::c64 ? 3 : 4;
 }
 
-/// It holds nothing but positive doubles, which tools/matmul_costs/fit.py counts on.
+/// It holds nothing but positive doubles, which tools/matmul_costs/fit_figures.py counts on.
 struct CostFigures {
   struct Memory {
     double read;  ///< for each MB
