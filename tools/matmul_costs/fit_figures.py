@@ -1,6 +1,6 @@
 """Fits the planner's figures to measured plans, and rewrites the file that holds them.
 
-    python fit_figures.py libmatmul_estimates.so times
+python fit_figures.py libmatmul_estimates.so times
 """
 
 import sys
