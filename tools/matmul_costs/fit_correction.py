@@ -31,7 +31,7 @@ LIBRARY_BLUR = 0.04  # their call may be this much quicker than ours, or slower
 CLIFF, CLIFF_WEIGHT = 0.1, 3.0
 
 
-class Network(nn.Module):
+class Network(nn.Module):  # type: ignore[misc]
     def __init__(self, features: Tensor) -> None:
         super().__init__()
         self.lowest, self.highest = torch.tensor(
@@ -109,7 +109,8 @@ def train(times: Times, kinds: Tensor, microseconds: Tensor, features: Tensor) -
         torch.autograd.backward(loss)
         optimizer.step()
         schedule.step()
-    return network.requires_grad_(False)
+    network.requires_grad_(False)
+    return network
 
 
 def write_weights(network: Network) -> None:
