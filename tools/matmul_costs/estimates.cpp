@@ -23,7 +23,7 @@ struct Setting {
   Setting(const Product& original, const Plan& plan)
       : original(original),
         packed(original, plan.packs),
-        product(plan.route.transposes ? transposed(packed.product) : packed.product) {}
+        product(facing(packed.product, plan.route)) {}
 
   Product original;
   Packed packed;

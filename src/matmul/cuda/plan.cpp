@@ -41,16 +41,16 @@ void visit_routes(const Survey& survey, bool hopper, Packs packs, double packing
                   const Visit& visit) {
   const Product other_way = transposed(survey.product);
   for (const bool transposes : {false, true}) {
-    const Survey facing = transposes ? Survey(other_way) : survey;
+    const Survey turned = transposes ? Survey(other_way) : survey;
     Routes routes;
     const bool has_depth = survey.product.depth.size > 0;
     if (!packs.pads) {
-      add_direct_routes(facing, routes);
-      if (has_depth) add_shallow_routes(facing, routes);
-      if (has_depth) add_tile_routes(facing, routes);
-      if (has_depth && hopper) add_warpgroup_routes(facing, routes);
+      add_direct_routes(turned, routes);
+      if (has_depth) add_shallow_routes(turned, routes);
+      if (has_depth) add_tile_routes(turned, routes);
+      if (has_depth && hopper) add_warpgroup_routes(turned, routes);
     }
-    if (has_depth) add_library_routes(facing, routes);
+    if (has_depth) add_library_routes(turned, routes);
     for (Route& route : routes) {
       route.transposes = transposes;
       route.microseconds += packing;
@@ -83,13 +83,13 @@ void visit_plans(const Product& product, bool hopper, const double& to_beat, con
 }  // namespace
 
 std::vector<Plan> likely_plans(const Product& product, bool hopper) {
-  Shortlist shortlist;
+  std::vector<Plan> plans;
   double to_beat = kNever;
   visit_plans(product, hopper, to_beat, [&](const Plan& plan) {
-    shortlist.offer(plan);
-    to_beat = shortlist.least();
+    plans.push_back(plan);
+    to_beat = std::min(to_beat, plan.route.microseconds);
   });
-  return std::move(shortlist).plans();
+  return shortlist(std::move(plans));
 }
 
 Plan best_plan(const Product& product, bool hopper) {
@@ -103,6 +103,10 @@ void for_each_plan(const Product& product, bool hopper,
   visit_plans(product, hopper, kNever, visit);
 }
 
+Product facing(const Product& product, const Route& route) {
+  return route.transposes ? transposed(product) : product;
+}
+
 std::int64_t partial_bytes(const Product& product, const Route& route) {
   const bool writes_out = std::holds_alternative<Library>(route.kernel)
                               ? library_writes_out(product, route.splits)
@@ -113,7 +117,7 @@ std::int64_t partial_bytes(const Product& product, const Route& route) {
 MatmulPlan summary_of(const Product& product, const Plan& plan) {
   const Route& route = plan.route;
   const Packed packed(product, plan.packs);
-  const Product run = route.transposes ? transposed(packed.product) : packed.product;
+  const Product run = facing(packed.product, route);
   std::size_t scratch = workspace_bytes(partial_bytes(run, route));
   for (const std::int64_t bytes : packed.bytes) scratch += workspace_bytes(bytes);
   if (std::holds_alternative<Library>(route.kernel)) {

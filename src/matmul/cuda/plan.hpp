@@ -28,6 +28,9 @@ std::vector<Plan> likely_plans(const Product& product, bool hopper);
 void for_each_plan(const Product& product, bool hopper,
                    const std::function<void(const Plan&)>& visit);
 
+/// The product as the route's kernel sees it.
+Product facing(const Product& product, const Route& route);
+
 /// Of the PartialSums that the route leaves for a product that faces its way. 0 if it writes out.
 std::int64_t partial_bytes(const Product& product, const Route& route);
 

@@ -30,24 +30,22 @@ bool is_plain_library(const Plan& plan) {
 
 }  // namespace
 
-void Shortlist::offer(const Plan& plan) {
-  least_ = std::min(least_, plan.route.microseconds);
-  if (plan.route.microseconds <= kHopeless * least_) offered_.push_back(plan);
-}
+std::vector<Plan> shortlist(std::vector<Plan> plans) {
+  const auto estimate = [](const Plan& plan) { return plan.route.microseconds; };
+  const double least = estimate(*std::ranges::min_element(plans, {}, estimate));
+  std::erase_if(plans, [&](const Plan& plan) { return estimate(plan) > kHopeless * least; });
+  std::ranges::stable_sort(plans, {}, estimate);
 
-std::vector<Plan> Shortlist::plans() && {
-  std::ranges::stable_sort(offered_, {}, [](const Plan& plan) { return plan.route.microseconds; });
-  std::vector<Plan> plans;
+  std::vector<Plan> kept;
   std::set<decltype(kind_of_plan({}))> kinds;
-  for (const Plan& plan : offered_) {
-    if (plan.route.microseconds > kHopeless * least_) break;
+  for (const Plan& plan : plans) {
     const bool leads_kind = kinds.insert(kind_of_plan(plan)).second;
-    if (plans.size() < kBestOfAll ||
-        (leads_kind && (plans.size() < kLongest || is_plain_library(plan)))) {
-      plans.push_back(plan);
+    if (kept.size() < kBestOfAll ||
+        (leads_kind && (kept.size() < kLongest || is_plain_library(plan)))) {
+      kept.push_back(plan);
     }
   }
-  return plans;
+  return kept;
 }
 
 }  // namespace warpfuse::matmul_family

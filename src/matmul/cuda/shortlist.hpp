@@ -2,24 +2,13 @@
 // other kind.
 #pragma once
 
-#include <limits>
 #include <vector>
 
 #include "matmul/cuda/plan.hpp"
 
 namespace warpfuse::matmul_family {
 
-class Shortlist {
- public:
-  void offer(const Plan& plan);
-  /// Of the estimates so far.
-  [[nodiscard]] double least() const { return least_; }
-  /// The least estimate comes first.
-  [[nodiscard]] std::vector<Plan> plans() &&;
-
- private:
-  std::vector<Plan> offered_;
-  double least_ = std::numeric_limits<double>::infinity();
-};
+/// Of one plan or more. The least estimate comes first.
+std::vector<Plan> shortlist(std::vector<Plan> plans);
 
 }  // namespace warpfuse::matmul_family

@@ -51,7 +51,7 @@ double corrected(PlanPart part) {
 
 double corrected_microseconds(const Product& product, const Plan& plan) {
   const Packed packed(product, plan.packs);
-  const Product run = plan.route.transposes ? transposed(packed.product) : packed.product;
+  const Product run = facing(packed.product, plan.route);
   const double packing = microseconds(packed);
   return corrected(kernel_part(Survey(run), plan.route, plan.route.microseconds - packing)) +
          corrected(copies_part(Survey(product), packed, packing));
