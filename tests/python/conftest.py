@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +32,17 @@ def pytest_addoption(parser):
     parser.addoption(
         "--huge", action="store_true", help="run tests past 2^31 elements on the CPU too (9 GB)"
     )
+
+
+@pytest.fixture(autouse=True)
+def _fresh_compiler():
+    """PyTorch keys traces on disk by neither our code nor which inputs share their storage."""
+    if "torch._dynamo" in sys.modules:
+        sys.modules["torch"].compiler.reset()
+    if "torch" in sys.modules:
+        from torch._functorch import config
+
+        config.enable_autograd_cache = False
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,3 @@
-import sys
-
 import pytest
 
 from frameworks.drivers import DRIVERS, JaxDriver, load_driver
@@ -31,9 +29,3 @@ def written(monkeypatch):
 
     monkeypatch.setattr(torch_eager, "call", recording)
     return addresses
-
-
-@pytest.fixture(autouse=True)
-def _fresh_compiler():
-    if "torch._dynamo" in sys.modules:
-        sys.modules["torch"].compiler.reset()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import permutations
 
 import pytest
 
@@ -85,6 +86,17 @@ def test_inductor(backend, rng, written, store, dynamic):
     with torch._dynamo.config.patch(error_on_recompile=True):
         for sizes in [(3, 7), (7, 11) if dynamic else (3, 7)]:
             assert_as_in_eager(compiled, store, arguments(backend, rng, *sizes), written)
+
+
+@pytest.mark.parametrize("names", [*permutations(["layer-outside", "split-outside"])], ids="-".join)
+def test_a_trace_from_disk_is_right_whichever_inputs_share_storage(backend, rng, names):
+    from torch._inductor.utils import fresh_cache
+
+    with fresh_cache(), torch._functorch.config.patch(enable_autograd_cache=True):
+        for store in map(STORES.get, names):
+            torch.compiler.reset()
+            compiled = torch.compile(two_steps(store), fullgraph=True)
+            assert_as_in_eager(compiled, store, arguments(backend, rng))
 
 
 @pytest.mark.parametrize("store", STORES.values(), ids=STORES)
