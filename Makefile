@@ -54,10 +54,11 @@ format:
 	clang-format -i $(NATIVE_SOURCES)
 	ruff format
 
-# Needs a GPU.
+# Needs a GPU. racecheck leaves out cuBLASLt's plans: see docs/building.md.
 sanitize: test-build
 	for kernels in auto portable; do for tool in memcheck racecheck synccheck; do \
-	  WARPFUSE_REQUIRE_GPU=1 WARPFUSE_KERNELS=$$kernels compute-sanitizer --tool $$tool --error-exitcode 1 \
+	  env $$([ $$tool != racecheck ] || echo WARPFUSE_TEST_OWN_KERNELS=1) WARPFUSE_REQUIRE_GPU=1 \
+	    WARPFUSE_KERNELS=$$kernels compute-sanitizer --tool $$tool --error-exitcode 1 \
 	    $(BUILD)/tests/cpp/warpfuse_tests --gtest_filter='*/cuda' --gtest_brief=1 || exit; \
 	done; done
 

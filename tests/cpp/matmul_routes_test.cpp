@@ -1,6 +1,7 @@
 // Products on every layout. On a GPU each runs by every plan that the planner weighs, not just by
 // the one that it chooses, and with only the scratch that the plan states.
 #include <algorithm>
+#include <cstdlib>
 #include <numeric>
 #include <random>
 #include <set>
@@ -175,9 +176,12 @@ Values expected_of(const Placed& a, const Placed& b, const Placed& out,
 
 /// All those without copies, and for each set of copies one of each route.
 std::vector<Plan> plans_to_try(const Product& product, bool hopper) {
+  // NOLINTNEXTLINE(concurrency-mt-unsafe)
+  const bool skips_library = std::getenv("WARPFUSE_TEST_OWN_KERNELS") != nullptr;
   std::vector<Plan> plans;
   std::set<std::pair<Packs, std::size_t>> seen;
   for_each_plan(product, hopper, [&](const Plan& plan) {
+    if (skips_library && std::holds_alternative<Library>(plan.route.kernel)) return;
     if (seen.emplace(plan.packs, plan.route.kernel.index()).second || plan.packs == Packs{}) {
       plans.push_back(plan);
     }
