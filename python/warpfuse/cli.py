@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Sequence
 from importlib import metadata
+from pathlib import Path
 
 import warpfuse as wf
 from warpfuse import bench
@@ -48,7 +49,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     bench_parser.set_defaults(run=bench.run)
     bench.add_arguments(bench_parser)
 
-    parsed = parser.parse_args(arguments)
+    parsed, left_over = parser.parse_known_args(arguments)
+    # Before Python 3.12.7, argparse finds no place for a file that follows an option.
+    if left_over and "files" in parsed and not any(word.startswith("-") for word in left_over):
+        parsed.files = [*parsed.files, *map(Path, left_over)]
+    elif left_over:
+        parser.error(f"unrecognized arguments: {' '.join(left_over)}")
     try:
         wf.info()  # reads the WARPFUSE_ settings
     except ValueError as error:

@@ -17,6 +17,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declares the command's options."""
     add = parser.add_argument
     add("family", nargs="?", choices=families.names(), help="the operators to time (default: all)")
+    add(
+        "files",
+        nargs="*",
+        metavar="FILE",
+        type=Path,
+        help="for sparse: Matrix Market files (.mtx, .mtx.gz, .mtx.bz2) to time as well",
+    )
+    add("--only-files", action="store_true", help="time the files, and no built-in case")
     add("--device", choices=("cpu", "cuda"), help="where to run (default: the best one present)")
     add("--quick", action="store_true", help="a few cases in a few seconds; no peer that compiles")
     add(

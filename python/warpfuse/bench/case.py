@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
@@ -17,7 +18,9 @@ CUPY = "cupy"
 JAX = "jax"
 LIGER = "liger"
 QUACK = "quack"
-PEERS = (NUMPY, TORCH, COMPILE, CUPY, JAX, LIGER, QUACK)
+SCIPY = "scipy"
+CUSPARSE = "cusparse"
+PEERS = (NUMPY, TORCH, COMPILE, CUPY, JAX, LIGER, QUACK, SCIPY, CUSPARSE)
 
 Shape = tuple[int, ...]
 Operands = tuple[Any, ...]
@@ -57,6 +60,11 @@ DTYPES = {
 }
 
 
+class PlanSize(NamedTuple):
+    plan_bytes: int
+    index_bytes: int  # of the arrays that it was made from
+
+
 class BenchError(Exception):
     """A request that cannot be met; the message says why."""
 
@@ -83,6 +91,12 @@ class Case:
     reference: Callable[..., Any] | None = None
     baseline: str | None = None  # the case of its group with whose time warpfuse's is compared
     route: Callable[..., str] | None = None  # names warpfuse's; called as its spellings are
+    prepared: bool = False  # each spelling sets one input set up, and returns the function to time
+    waits: bool = False  # some contender waits for the GPU, so all are timed by the wall clock
+    # Prepared spellings that build a plan for warpfuse's call, and return its PlanSize.
+    plans: Spellings = field(default_factory=dict)
+    # Gives the case its full name and least bytes, where these depend on data not yet made.
+    settle: Callable[[Framework], Case] | None = None
 
 
 @dataclass(frozen=True)
@@ -99,6 +113,7 @@ class Group:
     sweep: bool = False  # hundreds of cases: timed briefly, without floors, and shown as a spread
     rounds: int = 1  # on a GPU, for cases so power-hungry that its clock drifts between contenders
     framework: str | None = None  # the group runs only where this one makes the data
+    by_peer: bool = False  # the ratio to each peer is shown, not only to the best
 
     def admits(self, library: str) -> bool:
         return library != COMPILE or self.compiled
@@ -114,6 +129,8 @@ class Family:
     # The case with the highest rate of operations: by device, real dtype and whether to be quick.
     arithmetic_case: Callable[[str, str, bool], Case] | None = None
     method: str = ""  # what a report should say about these cases, as Markdown list items
+    # The groups with cases on a user's files: by their paths, and whether to have no other case.
+    groups_for_files: Callable[[Sequence[Path], bool], Sequence[Group]] | None = None
 
     def libraries(self, device: str) -> set[str]:
         """Those that spell any of the device's cases."""

@@ -24,15 +24,16 @@ def draw_chart(run: Run, path: Path) -> bool:
     except ImportError:
         return False
     groups = [group for group in run.groups if group.cases]
-    rows = [SWEEP_ROWS if group.sweep else len(group.cases) for group in groups]
+    rows = [SWEEP_ROWS if group.sweep else len(group.plans or group.cases) for group in groups]
     height = ROW_INCHES * (sum(rows) + HEADING_ROWS * len(groups)) + 1
     figure = Figure(figsize=(11, height), layout="constrained")
     figure.suptitle(tables.title(run), fontweight="bold")
     if groups:
         panels = figure.subplots(len(groups), squeeze=False, height_ratios=rows)[:, 0]
         for panel, group in zip(panels, groups, strict=True):
-            (_draw_sweep if group.sweep else _draw_bars)(panel, group)
-            summary = f"{group.name.capitalize()}. {tables.group_summary(group)}"
+            draw = _draw_sweep if group.sweep else _draw_plans if group.plans else _draw_bars
+            draw(panel, group)
+            summary = f"{group.title}. {tables.group_summary(group)}"
             panel.set_title(textwrap.fill(summary, 85), loc="left", fontsize=10)
             panel.spines[["top", "right"]].set_visible(False)
         handles, labels = panels[0].get_legend_handles_labels()
@@ -62,6 +63,19 @@ def _draw_bars(panel: Any, group: GroupResult) -> None:
     panel.set_ylim(len(cases) - 0.4, -0.6)
     panel.set_xlim(0, 1.03 * max(100, *ours, *peers))
     panel.set_xlabel("% of the floor's speed (longer is faster)", fontsize=9)
+
+
+def _draw_plans(panel: Any, group: GroupResult) -> None:
+    plans = group.plans
+    rows = range(len(plans))
+    panel.barh(rows, [calls for _, _, calls in plans], 2 * BAR_HEIGHT, color=OUR_COLOUR)
+    place = panel.get_yaxis_transform()
+    for row, (_, plan, _) in enumerate(plans):
+        label = f"{tables.ratio_text(plan.share_of_indices)} the indices"
+        panel.text(1.01, row, label, transform=place, va="center", fontsize=9)
+    panel.set_yticks(rows, [f"{case.name}: {plan.name}" for case, plan, _ in plans], fontsize=9)
+    panel.set_ylim(len(plans) - 0.4, -0.6)
+    panel.set_xlabel("time to plan, in calls (shorter is faster)", fontsize=9)
 
 
 def _draw_sweep(panel: Any, group: GroupResult) -> None:

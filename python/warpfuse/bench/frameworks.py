@@ -15,7 +15,7 @@ class Library(ABC):
     """One that can be timed on a framework's data."""
 
     name: ClassVar[str]
-    package: ClassVar[str]  # whose arrays it takes
+    package: str  # whose arrays it takes
 
     def __init__(self, device: str) -> None:
         """Raises ImportError if the library is not installed, or cannot reach the device."""

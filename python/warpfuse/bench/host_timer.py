@@ -1,4 +1,4 @@
-"""Wall-clock timing: of calls that run on the CPU, and of the host's share of a GPU call."""
+"""Wall-clock timing: of calls that no graph can hold, and of the host's share of a GPU call."""
 
 import itertools
 import math
@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 from warpfuse.bench.case import Operands
 from warpfuse.bench.contender import Contender
+from warpfuse.bench.frameworks import Library
 
 CPU_ROUNDS = 5
 CPU_BATCH_SECONDS = 0.005
@@ -18,11 +19,13 @@ SETTLE_STEP_SECONDS = (
 )
 SETTLE_MOST_STEPS = 30
 
+FIRST_CALL_ROUNDS = 5
+
 LAUNCH_ROUNDS = 50
 LAUNCH_BATCH_CALLS = 100  # far fewer than the GPU's queue holds, so no launch waits for room
 
 
-def time_on_cpu(contenders: Sequence[Contender]) -> list[float]:
+def time_to_finish(contenders: Sequence[Contender]) -> list[float]:
     """Median seconds a call. Taking turns spreads a noisy neighbour over every contender."""
     samples: list[list[float]] = [[] for _ in contenders]
     # One count for all, so that nobody starts on the input set that the last one left in cache.
@@ -30,7 +33,8 @@ def time_on_cpu(contenders: Sequence[Contender]) -> list[float]:
 
     def run(contender: Contender, calls: int) -> float:
         sets = contender.operand_sets
-        return _time_batch(contender.call, [sets[next(turns) % len(sets)] for _ in range(calls)])
+        batch = [sets[next(turns) % len(sets)] for _ in range(calls)]
+        return _time_batch(contender.call, batch, contender.framework)
 
     entries = list(zip(contenders, samples, strict=True))
 
@@ -53,6 +57,11 @@ def time_on_cpu(contenders: Sequence[Contender]) -> list[float]:
     return [statistics.median(seconds) for seconds in samples]
 
 
+def time_first_calls(prepare: Callable[[], Callable[[], object]], device: Library) -> float:
+    """Median seconds of work that happens once, so that each sample is set up afresh."""
+    return statistics.median(_time_batch(prepare(), [()], device) for _ in range(FIRST_CALL_ROUNDS))
+
+
 def time_launches(contenders: Sequence[Contender]) -> list[float]:
     """Median seconds that the host spends in a GPU call; it waits only between batches."""
     samples: list[list[float]] = [[] for _ in contenders]
@@ -64,10 +73,16 @@ def time_launches(contenders: Sequence[Contender]) -> list[float]:
     return [statistics.median(seconds) for seconds in samples]
 
 
-def _time_batch(call: Callable[..., object], batch: Sequence[Operands]) -> float:
+def _time_batch(
+    call: Callable[..., object], batch: Sequence[Operands], wait_for: Library | None = None
+) -> float:
+    if wait_for is not None:
+        wait_for.synchronize()
     start = time.perf_counter()
     for operands in batch:
         call(*operands)
+    if wait_for is not None:
+        wait_for.synchronize()
     return (time.perf_counter() - start) / len(batch)
 
 

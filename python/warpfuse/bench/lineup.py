@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import warpfuse as wf
-from warpfuse.bench.case import COMPILE, JAX, NUMPY, TORCH, BenchError, Family
+from warpfuse.bench.case import COMPILE, CUSPARSE, JAX, NUMPY, SCIPY, TORCH, BenchError, Family
 from warpfuse.bench.frameworks import BY_DEVICE, Framework, Library
 from warpfuse.bench.peers import GUESTS
 
@@ -62,7 +62,7 @@ def _is_usual(peer: str, family: Family, device: str, quick: bool) -> bool:
     if peer in family.unusual_peers:
         return False
     if quick:
-        return peer in (NUMPY, TORCH)  # the others compile at first use, which takes too long
+        return peer in (NUMPY, TORCH, SCIPY, CUSPARSE)  # the others compile at first use
     return peer != COMPILE or device == "cuda"  # on a CPU it runs a C++ compiler for every case
 
 

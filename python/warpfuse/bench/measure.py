@@ -1,6 +1,7 @@
 """Measures one case: makes its data, checks every contender, and times those that are right."""
 
 import contextlib
+import functools
 import math
 import statistics
 import warnings
@@ -20,11 +21,11 @@ from warpfuse.bench.graph_timer import (
     GraphTimer,
     TorchGraphTimer,
 )
-from warpfuse.bench.host_timer import time_launches, time_on_cpu
+from warpfuse.bench.host_timer import time_first_calls, time_launches, time_to_finish
 from warpfuse.bench.jax_timer import JaxTimer
 from warpfuse.bench.lineup import Lineup, describe_error
 from warpfuse.bench.peers import Jax
-from warpfuse.bench.results import CaseResult, Machine, Problem, Timing
+from warpfuse.bench.results import CaseResult, Machine, PlanCost, Problem, Timing
 
 MOST_INPUT_SETS = 64
 MOST_SWEEP_INPUT_SETS = 32
@@ -55,6 +56,10 @@ class Bench:
             least, most = CPU_ROTATION_BYTES
             self._rotation_bytes = min(max(4 * machine.last_cache_bytes, least), most)
 
+    def settle(self, case: Case) -> Case:
+        with self._measuring():
+            return case if case.settle is None else case.settle(self._lineup.primary)
+
     def measure(self, case: Case, peers: Sequence[str], group: Group) -> CaseResult:
         """The time of a call for warpfuse and for each of `peers`' spellings."""
         result = CaseResult(case.name, case.least_bytes, baseline=case.baseline)
@@ -70,10 +75,12 @@ class Bench:
             contenders = self._right_contenders(case, peers, sets, result)
             if case.route is not None and any(each.library == WARPFUSE for each in contenders):
                 result.route = case.route(wf, *sets[0])
-            if self._on_gpu:
+            if self._on_gpu and not case.waits:
                 self._time_on_gpu(contenders, group, result)
             else:
-                result.timings += map(_timing, contenders, time_on_cpu(contenders))
+                result.timings += map(_timing, contenders, time_to_finish(contenders))
+            if case.plans and result.ours is not None:
+                self._time_plans(case, sets[0], result)
         return result
 
     def measure_host_time(self, case: Case) -> CaseResult:
@@ -97,6 +104,14 @@ class Bench:
                         result.scratch_bytes = _scratch_bytes(contender)
             turns = [(contender, times) for contender, times in turns if len(times) > done]
         result.timings += (_timing(each, statistics.median(times)) for each, times in turns)
+
+    def _time_plans(self, case: Case, operands: Operands, result: CaseResult) -> None:
+        primary, result.plans = self._lineup.primary, []
+        for name, spelling in case.plans.items():
+            prepare = functools.partial(spelling, wf, *operands)
+            with self._noting_problems(Contender(WARPFUSE, name, primary, prepare, []), result):
+                size = prepare()()  # which also loads the kernels and fills the memory pool
+                result.plans.append(PlanCost(name, time_first_calls(prepare, primary) * 1e6, *size))
 
     @contextlib.contextmanager
     def _measuring(self) -> Iterator[None]:

@@ -10,7 +10,10 @@ from dataclasses import replace
 from importlib import metadata
 from typing import Any, ClassVar
 
-from warpfuse.bench.case import COMPILE, JAX, LIGER, QUACK, Case, Spellings, ThenEager
+import numpy as np
+
+from warpfuse.bench.case import COMPILE, JAX, LIGER, QUACK, SCIPY, Case, Spellings, ThenEager
+from warpfuse.bench.cusparse import Cusparse
 from warpfuse.bench.frameworks import Framework, Library, Torch
 from warpfuse.bench.gradients import WithBackward
 
@@ -58,6 +61,21 @@ class Liger(TorchExtension):
 
 class Quack(TorchExtension):
     name, operators, distribution = QUACK, "quack", "quack-kernels"
+
+
+class SciPy(Library):
+    """Its spellings are given `scipy.sparse`."""
+
+    name = package = SCIPY
+
+    def __init__(self, device: str) -> None:
+        if device != "cpu":
+            raise ImportError("SciPy runs on the CPU")
+        super().__init__(device)
+        self.module = importlib.import_module("scipy.sparse")
+
+    def adopt(self, array: Any) -> Any:
+        return np.asarray(array)
 
 
 class Jax(Library):
@@ -115,4 +133,4 @@ class Jax(Library):
             yield
 
 
-GUESTS: tuple[type[Library], ...] = (CompiledTorch, Jax, Liger, Quack)
+GUESTS: tuple[type[Library], ...] = (CompiledTorch, Jax, Liger, Quack, SciPy, Cusparse)

@@ -38,6 +38,18 @@ class Problem:
 
 
 @dataclass
+class PlanCost:
+    name: str
+    microseconds: float
+    plan_bytes: int
+    index_bytes: int
+
+    @property
+    def share_of_indices(self) -> float:
+        return self.plan_bytes / self.index_bytes
+
+
+@dataclass
 class CaseResult:
     name: str
     least_bytes: int
@@ -47,6 +59,7 @@ class CaseResult:
     route: str | None = None
     timings: list[Timing] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
+    plans: list[PlanCost] | None = None
 
     @property
     def ours(self) -> Timing | None:
@@ -79,6 +92,21 @@ class GroupResult:
     name: str
     cases: list[CaseResult] = field(default_factory=list)
     sweep: bool = False
+    by_peer: bool = False
+
+    @property
+    def title(self) -> str:
+        return self.name[:1].upper() + self.name[1:]
+
+    @property
+    def plans(self) -> list[tuple[CaseResult, PlanCost, float]]:
+        """Each with its case, and its time as a number of warpfuse's calls of that case."""
+        return [
+            (case, plan, plan.microseconds / case.ours.microseconds)
+            for case in self.cases
+            if case.ours is not None
+            for plan in case.plans or ()
+        ]
 
     def percent_of_baseline_time(self, case: CaseResult) -> float | None:
         baseline = next((each.ours for each in self.cases if each.name == case.baseline), None)

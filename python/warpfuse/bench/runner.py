@@ -33,9 +33,8 @@ SWEEP_CASES_PER_SAVE = 50  # saving a long run takes as long as measuring one of
 
 def run_benchmark(args: argparse.Namespace) -> bool:
     """Returns whether every result of warpfuse was right."""
-    offered = {
-        name: families.load(name) for name in ([args.family] if args.family else families.names())
-    }
+    names = [args.family] if args.family else families.names()
+    offered = {name: _load_family(name, args) for name in names}
     lineups = {
         name: choose_lineup(family, args.device, args.peers, args.quick)
         for name, family in offered.items()
@@ -54,6 +53,29 @@ def run_benchmark(args: argparse.Namespace) -> bool:
     return not failures
 
 
+def _load_family(name: str, args: argparse.Namespace) -> Family:
+    """With cases for the user's files, if there are any."""
+    family = families.load(name)
+    if not args.files:
+        if args.only_files:
+            raise BenchError("--only-files needs a file: warpfuse bench sparse FILE...")
+        return family
+    if family.groups_for_files is None:
+        raise BenchError(
+            f"{name} takes no files, but got {args.files[0]}: name one family; "
+            "only sparse takes files"
+        )
+    return dataclasses.replace(
+        family,
+        groups=family.groups_for_files(args.files, args.only_files),
+        host_case=None if args.only_files else family.host_case,
+    )
+
+
+def _is_among(name: str, names: Sequence[str]) -> bool:
+    return name.casefold() in map(str.casefold, names)
+
+
 def _choose_cases(family: Family, args: argparse.Namespace, lineup: Lineup) -> Family:
     """The family cut down to the cases asked for."""
     groups = []
@@ -62,7 +84,7 @@ def _choose_cases(family: Family, args: argparse.Namespace, lineup: Lineup) -> F
         offered = quick_cases if args.quick else group.cases
         cases = [case for case in offered if any(text in case.name for text in args.filter or [""])]
         runs_here = group.device == lineup.device and group.framework in (None, lineup.primary.name)
-        if cases and runs_here and group.name in (args.group or [group.name]):
+        if cases and runs_here and _is_among(group.name, args.group or [group.name]):
             groups.append(dataclasses.replace(group, cases=cases))
     with_host = lineup.device == "cuda" and lineup.primary.name == TORCH
     return dataclasses.replace(
@@ -84,7 +106,7 @@ def _refuse_what_is_absent(
             raise BenchError(". ".join([complaint, *notes]))
     names = [group.name for family in offered for group in family.groups if group.device == device]
     for name in args.group or ():
-        if name not in names:
+        if not _is_among(name, names):
             known = ", ".join(map(repr, dict.fromkeys(names)))
             raise BenchError(f"no group {name!r} on {device}: choose from {known}")
 
@@ -97,6 +119,8 @@ def _command(family: str | None, args: argparse.Namespace) -> str:
         "warpfuse",
         "bench",
         *([family] if family else []),
+        *(path.name for path in args.files),
+        *(["--only-files"] if args.only_files else []),
         *(["--quick"] if args.quick else []),
     ]
     for key, value in (options | {"peers": peers}).items():
@@ -193,22 +217,23 @@ class _FamilyRun:
         return peers
 
     def _measure_group(self, group: Group, announce: Callable[[str], None]) -> None:
-        measured = GroupResult(group.name, sweep=group.sweep)
+        measured = GroupResult(group.name, sweep=group.sweep, by_peer=group.by_peer)
         self._run.groups.append(measured)
         for index, case in enumerate(group.cases):
             if not group.sweep or index % SWEEP_CASES_PER_SAVE == 0:
                 save(self._run, self._json)
             announce(f"{group.name}: {case.name}")
             if result := self._measure_case(case, self._peers_for(group, case), group):
-                result.floor_microseconds = floor_microseconds(case, group, self._run.ceilings)
                 measured.cases.append(result)
 
     def _measure_case(self, case: Case, peers: Sequence[str], group: Group) -> CaseResult | None:
         try:
+            case = self._bench.settle(case)
             result = self._bench.measure(case, peers, group)
         except CannotMeasureError as error:
             self._run.notes.append(f"Skipped {case.name}: {error}.")
             return None
+        result.floor_microseconds = floor_microseconds(case, group, self._run.ceilings)
         self._note_problems(result)
         return result
 

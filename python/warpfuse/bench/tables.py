@@ -9,7 +9,7 @@ from warpfuse.bench.results import SMALLEST_KERNEL, CaseResult, GroupResult, Run
 ABSENT = "-"
 TIMES = "\N{MULTIPLICATION SIGN}"
 WORD_COLUMNS = frozenset(
-    {"Case", "Which", "Ceiling", "Measured on", "Route", "Cases"}
+    {"Case", "Which", "Ceiling", "Measured on", "Route", "Cases", "Plan"}
 )  # the others hold numbers
 SWEEP_BAR = 0.9  # a ratio under this is a loss beyond a brief timing's noise
 SLOWEST_SHOWN = 5
@@ -43,7 +43,22 @@ def remarks(run: Run) -> list[str]:
 
 
 def group_summary(group: GroupResult) -> str:
+    if group.plans:
+        return _cost_of_plans(group)
     return _against_peers(group) + _against_the_floor(group)
+
+
+def _cost_of_plans(group: GroupResult) -> str:
+    def sentence(name: str) -> str:
+        plans = [(plan, calls) for _, plan, calls in group.plans if plan.name == name]
+        costs = [calls for _, calls in plans]
+        return (
+            f"Plan for {name}: geometric mean {statistics.geometric_mean(costs):.1f} calls, "
+            f"worst {max(costs):.1f}; at most "
+            f"{ratio_text(max(plan.share_of_indices for plan, _ in plans))} the index arrays."
+        )
+
+    return " ".join(map(sentence, dict.fromkeys(plan.name for _, plan, _ in group.plans)))
 
 
 def _against_the_floor(group: GroupResult) -> str:
@@ -74,16 +89,21 @@ def _means_by_peer(group: GroupResult, compared: int) -> str:
     def against(*libraries: str) -> str:
         ratios = [ratio for case in group.cases if (ratio := case.ratio_to(libraries)) is not None]
         share = "" if len(ratios) == compared else f" ({len(ratios)} of the cases)"
-        return ratio_text(statistics.geometric_mean(ratios)) + share
+        worst = f" (worst {ratio_text(min(ratios))})" if group.by_peer else ""
+        return ratio_text(statistics.geometric_mean(ratios)) + share + worst
 
-    timed = {timing.library for case in group.cases if case.ours for timing in case.timings}
-    peers = [peer for peer in PEERS if peer in timed]
+    peers = _peers_compared(group)
     if len(peers) < 2:
         return ""
     text = f" Against each peer alone: {', '.join(f'{peer} {against(peer)}' for peer in peers)}."
     if TORCH in peers and COMPILE in peers and len(peers) > 2:
         text += f" Against the better of {TORCH} and {COMPILE}: {against(TORCH, COMPILE)}."
     return text
+
+
+def _peers_compared(group: GroupResult) -> list[str]:
+    timed = {timing.library for case in group.cases if case.ours for timing in case.timings}
+    return [peer for peer in PEERS if peer in timed]
 
 
 def ratio_text(ratio: float | None) -> str:
@@ -115,11 +135,30 @@ def _who(timing: Timing | None) -> str:
 
 
 def _group_table(group: GroupResult) -> Table:
-    return Table(group.name.capitalize(), _case_rows(group), group_summary(group))
+    rows = _plan_rows(group) or _case_rows(group)
+    return Table(group.title, rows, group_summary(group))
+
+
+def _plan_rows(group: GroupResult) -> list[dict[str, str]]:
+    return [
+        {
+            "Case": case.name,
+            "Plan": plan.name,
+            "Planning µs": f"{plan.microseconds:.1f}",
+            "Call µs": _microseconds(case.ours),
+            "In calls": f"{calls:.1f}",
+            "Plan B": f"{plan.plan_bytes:,}",
+            "Of indices": ratio_text(plan.share_of_indices),
+        }
+        for case, plan, calls in group.plans
+    ]
 
 
 def _case_rows(group: GroupResult) -> list[dict[str, str]]:
     rows = [case_row(case) for case in group.cases]
+    if group.by_peer and len(peers := _peers_compared(group)) > 1:
+        for row, case in zip(rows, group.cases, strict=True):
+            row |= {f"Against {peer}": ratio_text(case.ratio_to([peer])) for peer in peers}
     if any(case.baseline is not None for case in group.cases):
         for row, case in zip(rows, group.cases, strict=True):
             row["Of baseline's time"] = _percent(group.percent_of_baseline_time(case))
@@ -147,7 +186,7 @@ def _sweep_tables(group: GroupResult) -> list[Table]:
         {heading: cell for heading, cell in row.items() if heading not in ("Floor µs", "Of floor")}
         for row in _case_rows(lowest)
     ]
-    name, missing = group.name.capitalize(), len(group.cases) - len(compared)
+    name, missing = group.title, len(group.cases) - len(compared)
     remark = f"{missing} of the cases had no result from one side." if missing else ""
     return [Table(f"{name}: ratios", spread, remark), Table(f"{name}: the lowest", rows)]
 

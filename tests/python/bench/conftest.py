@@ -57,7 +57,7 @@ def run_quickly_without_frameworks(tmp_path):
     def run(family):
         program = f"""
 import sys
-sys.modules.update(dict.fromkeys(["cupy", "jax", "matplotlib", "ml_dtypes", "torch"]))
+sys.modules.update(dict.fromkeys(["cupy", "jax", "matplotlib", "ml_dtypes", "scipy", "torch"]))
 from warpfuse import cli
 sys.exit(cli.main(["bench", {family!r}, "--quick", "--output", {str(tmp_path)!r}]))
 """
