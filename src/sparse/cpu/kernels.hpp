@@ -1,0 +1,75 @@
+// The SIMD kernels. They see only the type that they compute in, and indices that are in range.
+#pragma once
+
+#include <cstdint>
+
+#include "cpu/per_type.hpp"
+#include "sparse/entries.hpp"
+
+namespace warpfuse::cpu::sparse {
+
+/// A matrix whose rows are dense.
+template <class T>
+struct Rows {
+  T* data;
+  std::int64_t pitch;
+
+  T* operator[](std::int64_t row) const { return data + row * pitch; }
+};
+
+/// A few short rows of a sparse matrix.
+template <class T>
+struct Strip {
+  static constexpr int kMostRows = 256;
+  static constexpr int kMostEntries = 1024;
+  /// `columns` has this many more after the last entry's, for prefetching. They may be anything.
+  static constexpr int kLookAhead = 32;
+
+  const T* values;
+  const std::uint32_t* columns;
+  const std::int32_t* ends;  ///< of each row
+  int rows;
+
+  [[nodiscard]] int count() const { return ends[rows - 1]; }
+};
+
+template <class T>
+struct ProductKernels {
+  /// out = strip·x, for one column.
+  void (*times_vector)(const Strip<T>& strip, Rows<const T> x, Rows<T> out);
+  void (*times_matrix)(const Strip<T>& strip, Rows<const T> x, Rows<T> out, std::int64_t width);
+  /// Copies dense columns, and tells whether all are in [0, limit), which 31 bits hold.
+  bool (*copy_columns)(const sparse_family::Indices& from, int count, std::int64_t window_start,
+                       std::int64_t limit, std::uint32_t* to);
+};
+
+/// Some rows of a matrix, in any order.
+template <class T>
+struct ChosenRows {
+  Rows<const T> matrix;
+  const std::int64_t* rows;
+
+  const T* operator[](std::int64_t i) const { return matrix[rows[i]]; }
+};
+
+/// out[i] = u[i]·v[i], over `depth` columns.
+template <class T>
+using Dots = void (*)(ChosenRows<T> u, ChosenRows<T> v, bool conjugate_u, std::int64_t count,
+                      std::int64_t depth, T* out);
+
+template <template <class> class Row>
+using PerInexact = std::tuple<Row<float>, Row<double>, Row<Complex<float>>, Row<Complex<double>>>;
+
+const PerInexact<ProductKernels>& product_kernels();
+const PerInexact<Dots>& dot_kernels();
+
+/// Calls `f(Tag<T>{})` for the type that a product of this dtype is computed in.
+template <class F>
+void visit_product(DType dtype, const F& f) {
+  if (dtype == DType::c128) return f(Tag<Complex<double>>{});
+  if (dtype == DType::c64) return f(Tag<Complex<float>>{});
+  if (dtype == DType::f64) return f(Tag<double>{});
+  f(Tag<float>{});
+}
+
+}  // namespace warpfuse::cpu::sparse

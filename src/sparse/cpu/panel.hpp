@@ -1,0 +1,64 @@
+// Multiplies rows of a sparse matrix by a few neighbouring columns of x, a strip at a time.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "core/accumulator.hpp"
+#include "sparse/cpu/kernels.hpp"
+#include "sparse/cpu/tasks.hpp"
+
+namespace warpfuse::cpu::sparse {
+
+inline constexpr std::int64_t kPanelWidth = 256;
+
+/// One thread's buffers, for one panel of one product of the batch.
+template <class T>
+class Panel {
+ public:
+  /// x has no lazy signs.
+  Panel(const RowProduct& problem, const Offsets& offsets, std::int64_t first_column);
+
+  [[nodiscard]] std::int64_t width() const { return width_; }
+
+  /// Writes rows [row, end_row), whose entries are [entry, end_entry).
+  void write_rows(std::int64_t row, std::int64_t end_row, std::int64_t entry,
+                  std::int64_t end_entry);
+
+  /// Sums entries [entry, end_entry) of one row. Error does not grow with their number.
+  void sum_entries(std::int64_t row, std::int64_t entry, std::int64_t end_entry, Wide<T>* sums);
+
+  void write_sums(std::int64_t row, const Wide<T>* sums);
+
+ private:
+  static constexpr int kMostEntries = Strip<T>::kMostEntries;
+  static constexpr std::int64_t kTileLength = (32 << 10) / sizeof(T);
+
+  template <class Index>
+  int take_rows(std::int64_t row, std::int64_t most, std::int64_t entry, std::int64_t end_entry);
+  void multiply(std::int64_t row, int rows, std::int64_t entry, Rows<T> out);
+  void multiply_gathered(Strip<T> strip, Rows<T> out);
+  void run_kernel(const Strip<T>& strip, Rows<const T> x, Rows<T> out, std::int64_t width) const;
+  const T* read_values(std::int64_t entry, int count);
+  void read_columns(std::int64_t row, std::int64_t entry, int count);
+
+  const RowProduct& problem_;
+  const ProductKernels<T>& kernels_;
+  Dense values_;
+  Dense x_;
+  Dense out_;
+  std::int64_t width_;
+  /// The most entries that are summed in T.
+  int longest_sum_;
+  /// Whether kernels can index x where it lies.
+  bool reads_x_;
+
+  std::array<std::int32_t, Strip<T>::kMostRows> ends_;
+  alignas(64) std::array<std::uint32_t, kMostEntries + Strip<T>::kLookAhead> columns_;
+  alignas(64) std::array<std::int64_t, kMostEntries> indices_;
+  alignas(64) std::array<T, kMostEntries> staged_values_;
+  alignas(64) std::array<T, kTileLength> staged_x_;
+  alignas(64) std::array<T, kTileLength> staged_out_;
+};
+
+}  // namespace warpfuse::cpu::sparse

@@ -1,0 +1,162 @@
+// Writes a sparse matrix out in full, and picks its entries from a dense one.
+#include <cstring>
+#include <utility>
+
+#include "core/dispatch.hpp"
+#include "core/element_access.hpp"
+#include "core/indexer.hpp"
+#include "core/raw_element.hpp"
+#include "sparse/cpu/operands.hpp"
+#include "sparse/cpu/places.hpp"
+
+namespace warpfuse::cpu::sparse {
+namespace {
+
+/// One matrix of a batch.
+struct Pair {
+  Pair(const DensePair& problem, const Offsets& offsets)
+      : entries(problem.entries.advanced(offsets[kRows], offsets[kColumns])),
+        values(moved(as_column(problem.values), offsets[kValues])),
+        dense(moved(problem.dense, offsets[kOut])),
+        kept(problem.count.given()
+                 ? clamped(problem.count.advanced(offsets[kIn])[0], 0, entries.count)
+                 : entries.count) {}
+
+  [[nodiscard]] std::int64_t offset(std::int64_t row, std::int64_t column) const {
+    return row * dense.row_stride + column * dense.column_stride;
+  }
+
+  Entries entries;
+  Dense values;
+  Dense dense;
+  std::int64_t kept;  ///< later entries are padding
+};
+
+void clear(const Dense& dense, std::int64_t rows, std::int64_t columns) {
+  Dim inner{columns, {dense.column_stride}};
+  Dim outer{rows, {dense.row_stride}};
+  if (runs_along_columns(inner, outer, 1)) std::swap(inner, outer);
+  const std::int64_t stride = inner.strides[0];
+  if (outer.strides[0] == inner.size * stride) inner.size *= std::exchange(outer.size, 1);
+  visit_bits(itemsize(dense.dtype), [&]<class Bits>(Tag<Bits>) {
+    for (std::int64_t i = 0; i < outer.size; ++i) {
+      Bits* line = dense.as<Bits>() + i * outer.strides[0];
+      if (stride == 1) {
+        std::memset(line, 0, inner.size * sizeof(Bits));
+      } else {
+        for (std::int64_t j = 0; j < inner.size; ++j) store(line + j * stride, Bits{});
+      }
+    }
+  });
+}
+
+/// Writes rows [first_row, end_row), adding their entries in order.
+template <class Stored>
+void fill_band(const Pair pair, std::int64_t first_row, std::int64_t end_row) {
+  using T = Computed<Stored>;
+  const Entries& entries = pair.entries;
+  clear(moved(pair.dense, pair.offset(first_row, 0)), end_row - first_row, entries.column_count);
+  const bool is_csr = entries.format == Format::csr;
+  const std::int64_t begin = is_csr ? clamped(entries.rows[first_row], 0, pair.kept) : 0;
+  const std::int64_t end = is_csr ? clamped(entries.rows[end_row], begin, pair.kept) : pair.kept;
+  std::array<T, Places::kBlock> values;
+  for (Places places(entries, begin, end); places.next();) {
+    Transfers<T>::read(moved(pair.values, places.first * pair.values.row_stride), places.count, 1,
+                       {values.data(), 1});
+    for (std::int64_t i = 0; i < places.count; ++i) {
+      if (!in_range(places.rows[i] - first_row, end_row - first_row) ||
+          !in_range(places.columns[i], entries.column_count)) {
+        continue;
+      }
+      Stored& sum = pair.dense.as<Stored>()[pair.offset(places.rows[i], places.columns[i])];
+      sum = convert<Stored>(convert<T>(sum) + pair.dense.apply_signs(values[i]));
+    }
+  }
+}
+
+/// The f32 sums of a 16-bit matrix that may have duplicates.
+std::int64_t sums_bytes(const Densifying& problem) {
+  if (itemsize(problem.dense.dtype) > 2 || problem.duplicates == Densifying::Duplicates::none) {
+    return 0;
+  }
+  return iteration_count(problem.batch) * problem.entries.row_count * problem.entries.column_count *
+         std::int64_t{sizeof(float)};
+}
+
+void densify(const Context& context, const Densifying& problem) {
+  constexpr std::int64_t kBandElements = 32 << 10;
+  const std::int64_t rows = problem.entries.row_count;
+  const std::int64_t columns = problem.entries.column_count;
+  const std::int64_t matrices = iteration_count(problem.batch);
+  const std::int64_t bytes = sums_bytes(problem);
+  Room room(context, bytes);
+  // A band is filled while it is in the cache. But each band of a COO matrix reads every entry.
+  const Parts bands(
+      rows, kBandElements / columns,
+      problem.entries.format == Format::csr ? INT32_MAX : ceil_div(get_num_threads(), matrices));
+  const Indexer<> batch(problem.batch);
+  const std::int64_t steps = bands.end(0) * columns / 4 + problem.entries.count / bands.count();
+  for_each_job(matrices * bands.count(), steps, [&](std::int64_t job) {
+    const std::int64_t matrix = job / bands.count();
+    const std::int64_t first = bands.begin(job % bands.count());
+    const std::int64_t end = bands.end(job % bands.count());
+    if (first == end) return;
+    Pair pair(problem, batch(matrix));
+    const Dense out = pair.dense;
+    const Rows<float> sums{room.as<float>(), columns};
+    if (bytes > 0) pair.dense = {{sums[matrix * rows], DType::f32}, columns, 1};
+    visit_stored(pair.dense.dtype, [&]<class Stored>(Tag<Stored>) {
+      if constexpr (!std::is_integral_v<Stored>) fill_band<Stored>(pair, first, end);
+    });
+    if (bytes == 0) return;
+    Transfers<float>::write({sums[matrix * rows + first], columns}, end - first, columns,
+                            moved(out, first * out.row_stride));
+  });
+}
+
+template <class Bits>
+void pick(const Pair pair, std::int64_t begin, std::int64_t end) {
+  const SignFlip flip(pair.dense, pair.values);
+  for_each_place(
+      pair.entries, begin, end, [&](std::int64_t entry, std::int64_t row, std::int64_t column) {
+        const bool held = entry < pair.kept && pair.entries.holds(row, column);
+        store(pair.values.as<Bits>() + entry * pair.values.row_stride,
+              held ? flip(load(pair.dense.as<Bits>() + pair.offset(row, column))) : Bits{});
+      });
+}
+
+}  // namespace
+}  // namespace warpfuse::cpu::sparse
+
+namespace warpfuse::cpu {
+
+template <>
+void solve(const Context& context, const sparse::Densifying& problem) {
+  sparse::densify(context, problem);
+}
+
+template <>
+std::size_t scratch_needed(const sparse::Densifying& problem) {
+  return sparse::Room::needed(sparse::sums_bytes(problem));
+}
+
+template <>
+void solve(const Context& /*context*/, const sparse::Picking& problem) {
+  using namespace sparse;
+  const Indexer<> batch(problem.batch);
+  const Parts parts(problem.entries.count, kTaskSteps);
+  for_each_job(iteration_count(problem.batch) * parts.count(), parts.end(0), [&](std::int64_t job) {
+    const Pair pair(problem, batch(job / parts.count()));
+    const std::int64_t part = job % parts.count();
+    visit_bits(itemsize(problem.dense.dtype), [&]<class Bits>(Tag<Bits>) {
+      pick<Bits>(pair, parts.begin(part), parts.end(part));
+    });
+  });
+}
+
+template <>
+std::size_t scratch_needed(const sparse::Picking& /*problem*/) {
+  return 0;
+}
+
+}  // namespace warpfuse::cpu
