@@ -5,12 +5,14 @@
 #include "decode/operators.hpp"
 #include "matmul/operators.hpp"
 #include "softmax/operators.hpp"
+#include "sparse/operators.hpp"
 
 namespace warpfuse {
 
 const Operator& find_operator(std::string_view name) {
-  for (const std::span<const Operator> family : {vector::operators(), softmax_family::operators(),
-                                                 decode::operators(), matmul_family::operators()}) {
+  for (const std::span<const Operator> family :
+       {vector::operators(), softmax_family::operators(), decode::operators(),
+        matmul_family::operators(), sparse_family::operators()}) {
     for (const Operator& candidate : family) {
       if (candidate.name == name) return candidate;
     }

@@ -7,4 +7,5 @@
 #include "warpfuse/paddle.hpp"
 #include "warpfuse/runtime.hpp"
 #include "warpfuse/softmax.hpp"
+#include "warpfuse/sparse.hpp"
 #include "warpfuse/vector.hpp"

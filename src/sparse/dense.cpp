@@ -1,0 +1,160 @@
+// To and from dense matrices.
+#include "core/dispatch.hpp"
+#include "sparse/batch.hpp"
+#include "sparse/faults.hpp"
+
+namespace warpfuse::sparse {
+namespace {
+
+using namespace sparse_family;
+
+constexpr Checks kToDense("sparse.todense");
+constexpr Checks kFromDense("sparse.fromdense");
+
+/// `written` is kValues, or kOut for `dense`. That array has every batch axis.
+DensePair pair_of(const Pattern& pattern, const View& values, const View& dense, const View* count,
+                  Slot written) {
+  const Shape batch = written == kOut ? Shape(dense.shape.begin(), dense.shape.end() - 2)
+                                      : Shape(values.shape.begin(), values.shape.end() - 1);
+  DensePair pair{entries_of(pattern), values_of(values), dense_of(dense),
+                 count != nullptr ? indices_of(*count) : Indices{},
+                 folded(batch_loop(batch, {{{"data", &values}, 1},
+                                           {{"count", count}, 0},
+                                           {{"dense", &dense}, 2},
+                                           batched_rows(pattern),
+                                           batched_columns(pattern)}))};
+  if (written == kOut) {
+    move_signs(pair.dense, pair.values);
+  } else {
+    move_signs(pair.values, pair.dense);
+  }
+  return pair;
+}
+
+Shape checked_batch(const Pattern& pattern, const Batched& input,
+                    const std::optional<View>& count) {
+  if (count) {
+    kToDense.geometry({"count", &*count});
+    kToDense.dtype("count", count->dtype, {DType::i32, DType::i64});
+  }
+  const Shape batch = broadcast_batch(
+      kToDense,
+      {input, batched_rows(pattern), batched_columns(pattern), {{"count", pointer_to(count)}, 0}});
+  check_work(kToDense, batch, entry_count(pattern), 1);
+  return batch;
+}
+
+void check_arrays(const Context& context, const Pattern& pattern, Named input,
+                  const std::optional<View>& count, const Description& description,
+                  const View& out) {
+  kToDense.arrays(context,
+                  {input, rows_of(pattern), columns_of(pattern), {"count", pointer_to(count)}},
+                  description, {&out});
+  check_starts(kToDense, context, pattern);
+}
+
+Densifying densifying_of(const Pattern& pattern, const View& data, const View& out,
+                         const std::optional<View>& count) {
+  using enum Densifying::Duplicates;
+  const bool distinct = is_checked(pattern) && pattern.survey->distinct;
+  const Densifying::Duplicates if_surveyed = distinct ? none : add_in_order;
+  return {pair_of(pattern, data, out, pointer_to(count), kOut),
+          pattern.survey ? if_surveyed : add_in_any_order};
+}
+
+Picking picking_of(const Pattern& pattern, const View& dense, const View& out,
+                   const std::optional<View>& count) {
+  return {pair_of(pattern, out, dense, pointer_to(count), kValues)};
+}
+
+void check_matrices(const Checks& checks, Named dense) {
+  check_floats(checks, dense);
+  if (dense.view->rank() < 2) {
+    checks.fail(dense.name, " has shape ", dense.view->shape, "; expected at least two dimensions");
+  }
+}
+
+Sparsifying sparsifying_of(const View& dense, const View& data, const View& rows,
+                           const View& columns, const View& count, Format format) {
+  const std::int64_t room = size_from_end(data, 1);
+  const Pattern pattern{format, rows, columns, size_from_end(dense, 2), size_from_end(dense, 1),
+                        {}};
+  if (room > 0) {
+    check_index_width(kFromDense, rows_name(format), rows.dtype,
+                      format == Format::csr ? room : pattern.row_count - 1);
+    check_index_width(kFromDense, columns_name(format), columns.dtype, pattern.column_count - 1);
+  }
+  return {pair_of(pattern, data, dense, &count, kValues)};
+}
+
+View unallocated(const ResultSpec& spec) { return {nullptr, spec.dtype, spec.shape}; }
+
+}  // namespace
+
+Description describe::to_dense(const Pattern& pattern, const View& data,
+                               const std::optional<View>& count) {
+  check_pattern(kToDense, pattern);
+  check_data(kToDense, pattern, data);
+  const Shape batch = checked_batch(pattern, {{"data", &data}, 1}, count);
+  const ResultSpec out{"out", data.dtype,
+                       with_axes(kToDense, batch, {pattern.row_count, pattern.column_count})};
+  return {{out}, scratch_bound(densifying_of(pattern, data, unallocated(out), count))};
+}
+
+void to_dense(const Context& context, const Pattern& pattern, const View& data, const View& out,
+              const std::optional<View>& count) {
+  check_arrays(context, pattern, {"data", &data}, count, describe::to_dense(pattern, data, count),
+               out);
+  dispatch(context, densifying_of(pattern, data, out, count));
+}
+
+Description describe::pick(const Pattern& pattern, const View& dense,
+                           const std::optional<View>& count) {
+  check_pattern(kToDense, pattern);
+  check_matrices(kToDense, {"dense", &dense});
+  const Shape shape{pattern.row_count, pattern.column_count};
+  if (Shape(dense.shape.end() - 2, dense.shape.end()) != shape) {
+    kToDense.fail("dense has shape ", dense.shape, "; expected matrices of shape ", shape);
+  }
+  const Shape batch = checked_batch(pattern, {{"dense", &dense}, 2}, count);
+  const ResultSpec out{"out", dense.dtype, with_axes(kToDense, batch, {entry_count(pattern)})};
+  return {{out}, scratch_bound(picking_of(pattern, dense, unallocated(out), count))};
+}
+
+void pick(const Context& context, const Pattern& pattern, const View& dense, const View& out,
+          const std::optional<View>& count) {
+  check_arrays(context, pattern, {"dense", &dense}, count, describe::pick(pattern, dense, count),
+               out);
+  dispatch(context, picking_of(pattern, dense, out, count));
+}
+
+Description describe::from_dense(const View& dense, const FromDenseOptions& options) {
+  const auto [format, nnz, index_dtype] = options;
+  check_matrices(kFromDense, {"x", &dense});
+  if (index_dtype != DType::i32 && index_dtype != DType::i64) {
+    kFromDense.fail<TypeError>("index_dtype is ", index_dtype, "; expected int32 or int64");
+  }
+  if (nnz < 0) kFromDense.fail("nnz is ", nnz, "; expected at least 0");
+
+  const Shape batch(dense.shape.begin(), dense.shape.end() - 2);
+  const Shape entries = with_axes(kFromDense, batch, {nnz});
+  const ResultSpec data{"data", dense.dtype, entries};
+  const ResultSpec rows{rows_name(format), index_dtype,
+                        format == Format::csr
+                            ? with_axes(kFromDense, batch, {size_from_end(dense, 2) + 1})
+                            : entries};
+  const ResultSpec columns{columns_name(format), index_dtype, entries};
+  const ResultSpec count{"count", index_dtype, batch};
+  return {{data, rows, columns, count},
+          scratch_bound(sparsifying_of(dense, unallocated(data), unallocated(rows),
+                                       unallocated(columns), unallocated(count), format))};
+}
+
+void from_dense(const Context& context, const View& dense, const View& data, const View& rows,
+                const View& columns, const View& count, const FromDenseOptions& options) {
+  kFromDense.arrays(context, {{"x", &dense}}, describe::from_dense(dense, options),
+                    {&data, &rows, &columns, &count});
+  dispatch(context, sparsifying_of(dense, data, rows, columns, count, options.format));
+}
+
+}  // namespace warpfuse::sparse
