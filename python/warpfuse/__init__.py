@@ -1,5 +1,6 @@
 """Fused GPU and CPU operators for PyTorch, JAX, CuPy and NumPy."""
 
+from warpfuse import sparse
 from warpfuse._native import AxisError
 from warpfuse._native import version as _version
 from warpfuse.decode import decode_attention, merge_attention
@@ -52,6 +53,7 @@ __all__ = [
     "set_num_threads",
     "softmax",
     "softmax_backward",
+    "sparse",
     "squared_norm",
     "sum",
     "take",

@@ -30,8 +30,17 @@ class Views:
     astype: Callable[[Array, str], Array]
     constant: Callable[[Array, Any, str], Array]
     """Makes a 0-d array on the device of its first argument, given value and dtype."""
+    stack: Callable[[Sequence[Array]], Array]
     is_column_major: Callable[[Array], bool] = lambda _: False
     """Whether the last axis but one, and not the last, has a unit stride."""
+
+    def cast_gradient(self, gradient: Array, dtype: str) -> Array:
+        """To that of its input, which may have been promoted."""
+        own_dtype = dtype_of(gradient)
+        if own_dtype == dtype:
+            return gradient
+        drops_imaginary = is_complex(own_dtype) and not is_complex(dtype)
+        return self.astype(gradient.real if drops_imaginary else gradient, dtype)
 
 
 def dtype_name(dtype: Any) -> str | None:

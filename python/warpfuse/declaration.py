@@ -18,9 +18,10 @@ class Operator:
 
     The C++ side supplies the schema, the checks, the result dtypes and the scratch. `shapes` takes
     each input's shape (None if absent), then each option, and lists the results' shapes; unlike the
-    C++ side, it works on symbolic sizes. `results` names all that there can be. To the rules, an
-    updated input is a result too. Without `batching`, `vmap` raises; without `gradient`,
-    differentiation does. `checks_values` marks an operator that can find fault with its data.
+    C++ side, it works on symbolic sizes. Without it, a tracer specialises on every size. `results`
+    names all that there can be. To the rules, an updated input is a result too. Without
+    `batching`, `vmap` raises; without `gradient`, differentiation does. `checks_values` marks an
+    operator that can find fault with its data.
     One that updates and has no gradient lists in `stores` the inputs whose values it writes.
     `reads_out` marks one whose result can depend on what `out` held.
     """
@@ -28,7 +29,7 @@ class Operator:
     def __init__(
         self,
         name: str,
-        shapes: Callable[..., list[Shape]],
+        shapes: Callable[..., list[Shape]] | None,
         batching: BatchingRule | None = None,
         gradient: Gradient | FusedGradient | Bilinear | None = None,
         *,
@@ -56,8 +57,8 @@ class Operator:
         self.more_results = self.native.more_results
         self.updated = tuple(i for i, (_, role) in enumerate(self.inputs) if role == "updated")
         self.stored = tuple(map(self.input_names.index, stores))
-        linear = gradient.inputs if isinstance(gradient, Bilinear) else ()
-        self.factors = tuple(map(self.input_names.index, linear))
+        linear = (gradient.inputs, gradient.reads) if isinstance(gradient, Bilinear) else ((), ())
+        self.factors, self.read = (tuple(map(self.input_names.index, names)) for names in linear)
         DECLARED[name] = self
 
     def run(self, inputs: Arrays, options: Options, out: Array = None) -> Any:

@@ -65,13 +65,16 @@ class Transpose:
     factor: int
     """0 or 1."""
     shape: Shape
+    dtype: str
     column_major: bool
     """Whether the factor's last two axes are in that order, as its gradient's then should be."""
     grad: Array
     other: Array
-    """The other factor."""
+    """The other factor, if there is one."""
+    read: Arrays
+    """The inputs that `Bilinear.reads` names; None where one is absent."""
     shapes: tuple[Shape, ...]
-    """Of all inputs."""
+    """Of the inputs that were given."""
     options: Options
     conjugates: bool
     """Whether to follow PyTorch's convention, which conjugates the other factor, and not JAX's."""
@@ -83,11 +86,17 @@ class Bilinear:
     """For an operator whose one result is linear in each of two `inputs`, its factors.
 
     Its derivative is a sum of calls of itself, so it has forward mode too. `rule` gives a factor's
-    gradient, with that factor's shape and dtype.
+    gradient, with that factor's shape and dtype. `reads` lists the inputs that it needs besides
+    the other factor, such as indices.
     """
 
     rule: Callable[[Transpose], Array]
     inputs: tuple[str, ...]
+    reads: tuple[str, ...] = ()
+
+
+class Linear(Bilinear):
+    """The same, with one factor."""
 
 
 @dataclass(slots=True)

@@ -17,6 +17,8 @@ Call = Callable[["Operator", tuple[Any, ...], tuple[Any, ...], Any], Any]
 
 BY_TYPE: dict[type, Call] = {}
 
+ANY_ARRAY = "NumPy, PyTorch, CuPy or JAX array"
+
 _ARRAY_CLASSES = (
     ("numpy", "ndarray"),
     ("numpy", "generic"),
@@ -30,13 +32,19 @@ def refuse_array(operator: str, name: str, array: Any, expected: str) -> NoRetur
     raise TypeError(f"{operator}: {name} is a {type(array).__name__}; expected a {expected}")
 
 
-def _adapter_of(operator: str, name: str, array: Any) -> Any:
+def framework_name(array: Any) -> str | None:
     """Only frameworks already imported are asked."""
     for framework, class_name in _ARRAY_CLASSES:
         module = sys.modules.get(framework)
         if module is not None and isinstance(array, getattr(module, class_name)):
-            return importlib.import_module(f"{__name__}.{framework}")
-    refuse_array(operator, name, array, "NumPy, PyTorch, CuPy or JAX array")
+            return framework
+    return None
+
+
+def _adapter_of(operator: str, name: str, array: Any) -> Any:
+    if (framework := framework_name(array)) is None:
+        refuse_array(operator, name, array, ANY_ARRAY)
+    return importlib.import_module(f"{__name__}.{framework}")
 
 
 def find(op: "Operator", array: Any) -> Call:

@@ -28,6 +28,7 @@ _VIEWS = Views(
     moveaxis=jnp.moveaxis,
     astype=lambda x, dtype: x.astype(jax.dtypes.canonicalize_dtype(dtype)),
     constant=lambda _like, value, dtype: jnp.asarray(value, jax.dtypes.canonicalize_dtype(dtype)),
+    stack=jnp.stack,
 )
 
 _call = Primitive("warpfuse")
@@ -97,7 +98,7 @@ def _result_types(*operands: Any, call: CustomCall) -> list[Any]:
 
 def _as_arrays(values: Sequence[Any]) -> Arrays:
     """A transform hands its rules the caller's Python numbers and NumPy arrays as they came."""
-    return tuple(map(jnp.asarray, values))
+    return tuple(None if x is None else jnp.asarray(x) for x in values)
 
 
 def _batch(operands: Arrays, axes: Sequence[int | None], *, call: CustomCall) -> Any:
@@ -140,28 +141,29 @@ def _bilinear_tangent(call: CustomCall, operands: Arrays, tangents: Arrays, resu
     tangent = transforms.bilinear_tangent(
         call.op,
         lambda inputs: bind(call.op, _as_arrays(inputs), call.options)[0],
-        operands,
+        call.spread(operands),
         tangents,
     )
     return ad.Zero(jax.typeof(result).to_tangent_aval()) if tangent is None else tangent
 
 
 def _transpose_bilinear(cotangents: Arrays, *operands: Any, call: CustomCall) -> list[Array]:
-    op, unknown = call.op, list(map(ad.is_undefined_primal, operands))
-    factors = [factor for factor, i in enumerate(op.factors) if unknown[i]]
-    if not isinstance(op.gradient, Bilinear) or len(factors) != 1:
+    op, inputs = call.op, call.spread(operands)
+    unknown = [i for i in op.factors if ad.is_undefined_primal(inputs[i])]
+    if not isinstance(op.gradient, Bilinear) or len(unknown) != 1:
         raise NotImplementedError(f"{op.public_name}: this call cannot be transposed")
-    found: list[Array] = [None] * len(operands)
     if isinstance(cotangents[0], ad.Zero):
-        return found
-    (factor,) = factors
-    own = op.factors[factor]
-    grad, other = _as_arrays((cotangents[0], operands[op.factors[1 - factor]]))
-    shapes = tuple(x.aval.shape if unknown[i] else jnp.shape(x) for i, x in enumerate(operands))
-    found[own] = op.gradient.rule(
-        Transpose(factor, shapes[own], False, grad, other, shapes, call.options, False, _VIEWS)
+        return [None] * len(operands)
+    (own,) = unknown
+    kind, partner = inputs[own].aval, transforms.other_factor(op, own)
+    grad, other = _as_arrays((cotangents[0], None if partner is None else inputs[partner]))
+    read = _as_arrays([inputs[i] for i in op.read])
+    shapes = tuple(kind.shape if i == own else jnp.shape(inputs[i]) for i in call.given)
+    factor = op.factors.index(own), kind.shape, dtype_of(kind), False
+    gradient = op.gradient.rule(
+        Transpose(*factor, grad, other, read, shapes, call.options, False, _VIEWS)
     )
-    return found
+    return [gradient if i == own else None for i in call.given]
 
 
 def _conjugate(array: Array) -> Array:

@@ -31,6 +31,7 @@ VIEWS = Views(
     constant=lambda like, value, dtype: torch.full(
         (), value, dtype=getattr(torch, dtype), device=like.device
     ),
+    stack=torch.stack,
     is_column_major=_is_column_major,
 )
 
@@ -88,7 +89,9 @@ def _tangent(ctx: Any, _call: None, *tangents: Array) -> Array:
     op, options, shape = ctx.call
     # PyTorch has turned forward mode off, but torch.func's outer levels have tangents of their own.
     with forward_ad._set_fwd_grad_enabled(True):
-        primals = tuple(forward_ad.unpack_dual(x).primal for x in ctx.saved_tensors)
+        primals: Arrays = tuple(
+            x if x is None else forward_ad.unpack_dual(x).primal for x in ctx.saved_tensors
+        )
         tangent = transforms.bilinear_tangent(op, lambda x: op.run(x, options), primals, tangents)
     return primals[0].new_zeros(shape) if tangent is None else tangent
 

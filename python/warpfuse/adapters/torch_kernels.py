@@ -31,6 +31,12 @@ def _shapes_of(inputs: Arrays) -> list[Shape | None]:
     return [None if tensor is None else list(tensor.shape) for tensor in inputs]
 
 
+def _result_shapes(op: Operator, inputs: Arrays, options: Options) -> list[Shape]:
+    if op.shapes is None:
+        return torch_symbols.specialised_shapes(op, inputs, options)
+    return op.shapes(*_shapes_of(inputs), *options)
+
+
 def _as_returned(op: Operator, results: Arrays, new_values: Arrays = ()) -> Any:
     """A schema has a fixed number of results, so an empty tensor stands for one not asked for."""
     left_out = op.result_names[len(results) :] if results else ()
@@ -46,7 +52,7 @@ def _listed(returned: Any) -> Arrays:
 
 def results_of(op: Operator, returned: Any, inputs: Arrays, options: Options) -> Arrays:
     """Without the stand-ins, or a twin's new values."""
-    count = len(op.shapes(*_shapes_of(inputs), *options)) if op.more_results else op.result_count
+    count = len(_result_shapes(op, inputs, options)) if op.more_results else op.result_count
     return _listed(returned)[:count]
 
 
@@ -60,8 +66,7 @@ def run(op: Operator, *arguments: Any) -> Any:
 
 def describe(op: Operator, *arguments: Any) -> Any:
     inputs, options, out = _split(op, arguments)
-    shapes = _shapes_of(inputs)
-    dtypes = torch_symbols.result_dtypes(op, inputs, shapes, options, out is not None)
+    dtypes = torch_symbols.result_dtypes(op, inputs, _shapes_of(inputs), options, out is not None)
     if out is not None:
         if len(dtypes) != 1:
             raise TypeError(
@@ -71,7 +76,7 @@ def describe(op: Operator, *arguments: Any) -> Any:
         return None
     results = tuple(
         inputs[0].new_empty(shape, dtype=getattr(torch, dtype))
-        for dtype, shape in zip(dtypes, op.shapes(*shapes, *options), strict=True)
+        for dtype, shape in zip(dtypes, _result_shapes(op, inputs, options), strict=True)
     )
     return _as_returned(op, results)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from warpfuse.arrays import Arrays, Options, Shape, dtype_of
 from warpfuse.declaration import Operator
@@ -34,6 +34,13 @@ def result_dtypes(
         except (ValueError, IndexError) as error:
             errors.append(error)
     raise errors[0]
+
+
+def specialised_shapes(op: Operator, inputs: Arrays, options: Options) -> list[Shape]:
+    """The results' shapes, in a trace that then serves only the present sizes."""
+    typed = tuple(None if x is None else (dtype_of(x), list(x.shape)) for x in inputs)
+    results, _ = op.native.describe(*tree_map_only(torch.SymInt, int, (typed, options)))
+    return [shape for _, shape in results]
 
 
 def _examples(op: Operator, shapes: list[Shape | None], options: Options) -> Iterator[Any]:

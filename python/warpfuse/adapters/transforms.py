@@ -6,7 +6,7 @@ from functools import cache
 from itertools import compress
 from typing import Any, NoReturn, TypeAlias
 
-from warpfuse.arrays import Array, Arrays, Options, Shape, Views, dtype_of, is_complex
+from warpfuse.arrays import Array, Arrays, Options, Shape, Views, dtype_of
 from warpfuse.declaration import Operator
 from warpfuse.rules import (
     Autocast,
@@ -72,11 +72,7 @@ class _Record:
         ]
 
     def _like_input(self, name: str, gradient: Array) -> Array:
-        dtype, own_dtype = self.dtypes[name], dtype_of(gradient)
-        if own_dtype != dtype:
-            if is_complex(own_dtype) and not is_complex(dtype):
-                gradient = gradient.real
-            gradient = self.views.astype(gradient, dtype)
+        gradient = self.views.cast_gradient(gradient, self.dtypes[name])
         shape = self.shapes[name]
         if gradient.ndim < len(shape) or broadcast_axes(gradient.shape, shape):
             gradient = self.views.broadcast_to(gradient, shape)
@@ -134,24 +130,32 @@ def _record_bilinear(
     needed: tuple[bool, ...],
     views: Views,
 ) -> tuple[Pullback, Arrays]:
-    shapes = tuple([x.shape for x in inputs])
+    shapes, count = tuple([x.shape for x in inputs if x is not None]), len(inputs)
     wanted = [
-        (factor, i, views.is_column_major(inputs[i]))
+        (i, (factor, inputs[i].shape, dtype_of(inputs[i]), views.is_column_major(inputs[i])))
         for factor, i in enumerate(op.factors)
         if needed[i]
     ]
+    others = [other_factor(op, i) for i, _ in wanted]
+    kept = [i for i in (*others, *op.read) if i is not None and inputs[i] is not None]
 
-    def pullback(grads: Arrays, *others: Array) -> list[Array]:
-        found = [None] * len(shapes)
-        for (factor, i, column_major), other in zip(wanted, others, strict=True):
+    def pullback(grads: Arrays, *saved: Array) -> list[Array]:
+        found: list[Array] = [None] * count
+        arrays: dict[int | None, Array] = dict(zip(kept, saved, strict=True))
+        read = tuple(map(arrays.get, op.read))
+        for (i, own), other in zip(wanted, others, strict=True):
             found[i] = gradient.rule(
-                Transpose(
-                    factor, shapes[i], column_major, grads[0], other, shapes, options, True, views
-                )
+                Transpose(*own, grads[0], arrays.get(other), read, shapes, options, True, views)
             )
         return found
 
-    return pullback, tuple([inputs[op.factors[1 - factor]] for factor, _, _ in wanted])
+    return pullback, tuple([inputs[i] for i in kept])
+
+
+@cache
+def other_factor(op: Operator, own: int) -> int | None:
+    """Both are positions among the inputs."""
+    return next((i for i in op.factors if i != own), None)
 
 
 def bilinear_tangent(

@@ -1,0 +1,46 @@
+"""The Sparse family's declarations. They take a pattern as `rows` and `columns`."""
+
+from warpfuse.declaration import Operator
+from warpfuse.matmul_rules import autocast_narrower
+from warpfuse.sparse.rules import batching, gradients, result_shapes
+
+SURVEY = Operator("sparse_survey", result_shapes.survey, results=("findings",))
+PLAN = Operator("sparse_plan", None, batching.one_by_one, results=("plan",))
+MATMUL = Operator(
+    "sparse_matmul",
+    result_shapes.matmul,
+    batching.matmul,
+    gradients.MATMUL,
+    autocast=autocast_narrower,
+    checks_values=True,
+)
+SDDMM = Operator(
+    "sparse_sddmm",
+    result_shapes.sddmm,
+    batching.sddmm,
+    gradients.SDDMM,
+    autocast=autocast_narrower,
+    checks_values=True,
+)
+TODENSE = Operator(
+    "sparse_todense",
+    result_shapes.todense,
+    batching.dense_pair,
+    gradients.TODENSE,
+    checks_values=True,
+)
+PICK = Operator("sparse_pick", result_shapes.pick, batching.dense_pair, gradients.PICK)
+FROMDENSE = Operator(
+    "sparse_fromdense",
+    result_shapes.fromdense,
+    batching.fromdense,
+    results=("data", "rows", "columns", "count"),
+)
+ROWS = Operator("sparse_rows", result_shapes.rows, batching.one_by_one)
+COMPRESS = Operator(
+    "sparse_compress",
+    result_shapes.compress,
+    batching.one_by_one,
+    results=("indptr", "indices", "order"),
+    checks_values=True,
+)

@@ -1,0 +1,1 @@
+"""The Sparse family's rules for tracers and transforms."""
