@@ -17,6 +17,7 @@
 #include "core/integer_math.hpp"
 #include "core/promotion.hpp"
 #include "core/scratch.hpp"
+#include "cuda/sort.hpp"
 
 namespace warpfuse::vector {
 
@@ -73,7 +74,7 @@ class ScatterScratch {
     if (steps == 0) return 0;
     return workspace_bytes(entries_bytes(indices.size(), steps > 1)) +
            workspace_bytes(totals_bytes(values.size() / steps, steps, values.dtype)) +
-           workspace_bytes(steps > 1 ? 2 * indices.size() + (64 << 10) : 0);
+           (steps > 1 ? cuda::sort_scratch(indices.size()) : 0);
   }
 
   /// A sort has a second copy, number 1, to move them to and fro.

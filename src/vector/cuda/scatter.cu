@@ -1,9 +1,8 @@
-// A thread to each entry or group of each series, and CUB's radix sort, which is stable.
-#include <cub/device/device_radix_sort.cuh>
-
+// A thread to each entry or group of each series.
 #include "core/dispatch.hpp"
 #include "core/scratch.hpp"
 #include "cuda/launch.cuh"
+#include "cuda/sort.hpp"
 #include "vector/scatter.hpp"
 
 namespace warpfuse::cuda {
@@ -40,23 +39,6 @@ __global__ void add_segment(const __grid_constant__ AddParams<Adder> p) {
   if (!segment.empty()) p.adder.add(segment, at);
 }
 
-/// Returns whichever of the two copies the sort ends in.
-Entries sorted_by_key(const Context& context, Entries from, Entries to, std::int64_t count,
-                      int key_bits) {
-  cub::DoubleBuffer<std::uint64_t> keys(from.keys, to.keys);
-  cub::DoubleBuffer<std::int64_t> steps(from.steps, to.steps);
-  std::size_t bytes = 0;
-  const auto sort = [&](void* scratch) {
-    check(cub::DeviceRadixSort::SortPairs(scratch, bytes, keys, steps, count, 0, key_bits,
-                                          static_cast<cudaStream_t>(context.stream)),
-          "sort indices");
-  };
-  sort(nullptr);  // only sets `bytes`
-  const Scratch scratch(context, static_cast<std::int64_t>(bytes));
-  sort(scratch.as());
-  return {keys.Current(), steps.Current()};
-}
-
 }  // namespace
 
 template <>
@@ -71,8 +53,12 @@ void solve(const Context& context, const Scatter& problem) {
 
   Entries entries = scratch.entries(0);
   launch(write_entries, {ceil_div(count, kBlock)}, WriteParams{{problem, entries}, count});
-  if (problem.needs_sort())
-    entries = sorted_by_key(context, entries, scratch.entries(1), count, problem.key_bits());
+  if (problem.needs_sort()) {
+    const Entries spare = scratch.entries(1);
+    const auto [keys, steps] = sorted_by_key(context, KeyedValues{entries.keys, entries.steps},
+                                             {spare.keys, spare.steps}, count, problem.key_bits());
+    entries = {keys, steps};
+  }
   vector::add_segments(
       problem, entries, scratch.totals(), [&]<class Adder>(const Adder& adder, const Loop& loop) {
         const AddParams<Adder> params{adder, iteration_count(loop), Indexer<>(loop)};

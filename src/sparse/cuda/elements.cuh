@@ -1,0 +1,165 @@
+// Typed reads, writes and atomic sums of a Sparse operand's elements.
+#pragma once
+
+#include <cstdint>
+
+#include "core/element_access.hpp"
+#include "cuda/tiling.hpp"
+#include "sparse/problems.hpp"
+
+namespace warpfuse::sparse_family {
+
+using cuda::kBlock;
+using cuda::kWarp;
+
+/// `visit_stored` for the dtypes that a matrix may have.
+template <class F>
+void visit_values(DType dtype, const F& f) {
+  visit_stored(dtype, [&]<class Stored>(Tag<Stored> tag) {
+    if constexpr (!std::is_integral_v<Stored>) f(tag);
+  });
+}
+
+template <int Bytes>
+using Word = std::conditional_t<
+    Bytes == 2, unsigned short,
+    std::conditional_t<Bytes == 4, unsigned, std::conditional_t<Bytes == 8, uint2, uint4>>>;
+
+/// For what is read once: the caches drop it first, and keep x.
+template <class Stored>
+__device__ __forceinline__ Stored load_once(const Stored* address) {
+  return __builtin_bit_cast(Stored, __ldcs(reinterpret_cast<const Word<sizeof(Stored)>*>(address)));
+}
+
+/// Reads `operand[offset(i)]` where `wanted(i)`, and gives 0 elsewhere. All loads are in flight
+/// together, whatever the dtype. Signs are not applied.
+template <bool Once, class T, int N, class Wanted, class Offset>
+__device__ __forceinline__ void read_values(const Operand& operand, T (&values)[N],
+                                            const Wanted& wanted, const Offset& offset) {
+#pragma unroll
+  for (int i = 0; i < N; ++i) values[i] = {};
+  visit_stored(operand.dtype, [&]<class Stored>(Tag<Stored>) {
+    if constexpr (kReadableAs<Stored, T> && !std::is_integral_v<Stored>) {
+      Stored stored[N] = {};
+#pragma unroll
+      for (int i = 0; i < N; ++i) {
+        const Stored* address = operand.as<Stored>() + offset(i);
+        if (wanted(i)) stored[i] = Once ? load_once(address) : load(address);
+      }
+#pragma unroll
+      for (int i = 0; i < N; ++i) values[i] = convert<T>(stored[i]);
+    }
+  });
+}
+
+/// `Width` neighbours along a row of a dense operand, as a lane holds them.
+template <class T, int Width>
+struct alignas(sizeof(T) * Width < 16 ? sizeof(T) * Width : 16) Lane {
+  T at[Width];
+
+  __device__ __forceinline__ void add(const Lane& other) {
+#pragma unroll
+    for (int i = 0; i < Width; ++i) at[i] = at[i] + other.at[i];
+  }
+};
+
+/// Those neighbours as they are stored, which one access moves.
+template <class Stored, int Width>
+struct StoredLane {
+  Word<sizeof(Stored) * Width> bits{};
+
+  __device__ __forceinline__ void load(const void* address) {
+    bits = *static_cast<const decltype(bits)*>(address);
+  }
+
+  __device__ __forceinline__ Computed<Stored> operator[](int i) const {
+    return convert<Computed<Stored>>(__builtin_bit_cast(Pack<Stored, Width>, bits).elements[i]);
+  }
+};
+
+template <class Stored>
+inline constexpr int kPackWidth = cuda::kPackBytes / sizeof(Stored);
+
+/// The caller's out, at a lane's first column. Rows are the caller's to check.
+template <class Stored>
+struct LaneOut {
+  Stored* first;
+  std::int64_t row_stride;
+  std::int64_t column_stride;
+  int columns;  ///< of the lane's, those that exist
+  bool packed;  ///< and if they all do
+  bool conjugate;
+
+  template <int Width>
+  __device__ __forceinline__ LaneOut(const Dense& out, bool aligned, std::int64_t offset,
+                                     std::int64_t column, std::int64_t width,
+                                     std::integral_constant<int, Width>)
+      : first(out.as<Stored>() + offset + column * out.column_stride),
+        row_stride(out.row_stride),
+        column_stride(out.column_stride),
+        columns(static_cast<int>(clamped(width - column, 0, Width))),
+        packed(aligned && columns == Width),
+        conjugate(out.conjugate) {}
+
+  template <class T, int Width>
+  __device__ __forceinline__ void write(std::int64_t row, const Lane<T, Width>& sums) const {
+    Stored* address = first + row * row_stride;
+    Pack<Stored, Width> pack;
+#pragma unroll
+    for (int i = 0; i < Width; ++i) pack.elements[i] = convert<Stored>(with_sign(sums.at[i]));
+    if (Width > 1 && packed) {
+      using Bits = Word<sizeof(pack)>;
+      __stcs(reinterpret_cast<Bits*>(address), __builtin_bit_cast(Bits, pack));
+      return;
+    }
+#pragma unroll
+    for (int i = 0; i < Width; ++i, address += column_stride) {
+      if (i < columns) store(address, pack.elements[i]);
+    }
+  }
+
+  /// With atomics.
+  template <int Width>
+  __device__ __forceinline__ void add(std::int64_t row, const Lane<Stored, Width>& sums) const;
+
+ private:
+  template <class T>
+  __device__ __forceinline__ T with_sign(T value) const {
+    return conjugate ? warpfuse::conjugate(value) : value;
+  }
+};
+
+template <class T>
+__device__ __forceinline__ void add_atomically(T* address, T value) {
+  if constexpr (kIsComplex<T>) {
+    atomicAdd(&address->re, value.re);
+    atomicAdd(&address->im, value.im);
+  } else {
+    atomicAdd(address, value);
+  }
+}
+
+template <class Stored>
+template <int Width>
+__device__ __forceinline__ void LaneOut<Stored>::add(std::int64_t row,
+                                                     const Lane<Stored, Width>& sums) const {
+  Stored* address = first + row * row_stride;
+#if __CUDA_ARCH__ >= 900
+  if constexpr (std::is_same_v<Stored, float> && Width >= 4) {
+    if (packed) {
+#pragma unroll
+      for (int i = 0; i < Width; i += 4) {
+        atomicAdd(reinterpret_cast<float4*>(address + i),
+                  {sums.at[i], sums.at[i + 1], sums.at[i + 2], sums.at[i + 3]});
+      }
+      return;
+    }
+  }
+#endif
+#pragma unroll
+  for (int i = 0; i < Width; ++i, address += column_stride) {
+    if (i < columns) add_atomically(address, with_sign(sums.at[i]));
+  }
+}
+
+}  // namespace warpfuse::sparse_family

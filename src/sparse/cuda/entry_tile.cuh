@@ -1,0 +1,167 @@
+// For kernels that walk entries in their own order: a block's entries, and the row of each.
+#pragma once
+
+#include "cuda/launch.cuh"
+#include "cuda/warp.cuh"
+#include "sparse/cuda/elements.cuh"
+#include "sparse/cuda/schedule.hpp"
+
+namespace warpfuse::sparse_family {
+
+/// Searches rows 0 to `last` with a whole warp, 32 probes at a time. Row 0 is taken to pass.
+template <class Test>
+__device__ __forceinline__ std::int64_t last_row_where(std::int64_t last, const Test& passes) {
+  std::int64_t row = 0;
+  for (std::int64_t left = last; left > 0;) {
+    const std::int64_t gap = (left + kWarp - 1) >> cuda::kWarpLog2;
+    const std::int64_t ahead = (threadIdx.x % kWarp + 1) * gap;
+    const bool passed = ahead <= left && passes(row + ahead);
+    const std::int64_t advance = __popc(__ballot_sync(cuda::kAllLanes, passed)) * gap;
+    row += advance;
+    left = min(left - advance, gap - 1);
+  }
+  return row;
+}
+
+/// Each warp has a run of neighbouring entries, and each lane every 32nd of those.
+class EntryTile {
+ public:
+  static constexpr int kEach = kEntriesPerThread;
+  using Numbers = std::int64_t[kEach];
+
+  /// At most `most` entries from `first` on, and none from `end` on.
+  __device__ __forceinline__ EntryTile(std::int64_t first, int most, std::int64_t end)
+      : first_(first), size_(static_cast<int>(clamped(end - first, 0, most))) {}
+
+  __device__ __forceinline__ int size() const { return size_; }
+  __device__ __forceinline__ std::int64_t first() const { return first_; }
+  /// Where in the tile this thread's i-th entry is.
+  static __device__ __forceinline__ int place(int i) {
+    return (threadIdx.x / kWarp * kEach + i) * kWarp + threadIdx.x % kWarp;
+  }
+  __device__ __forceinline__ bool has(int i) const { return place(i) < size_; }
+  __device__ __forceinline__ std::int64_t entry(int i) const { return first_ + place(i); }
+
+  /// Gives -1 past the tile's end.
+  __device__ __forceinline__ void read(const Indices& array, Numbers& out) const {
+    const auto read_as = [&]<class Index>(Tag<Index>) {
+      Index stored[kEach];
+#pragma unroll
+      for (int i = 0; i < kEach; ++i)
+        stored[i] = has(i) ? load_once(array.as<Index>() + entry(i) * array.stride) : -1;
+#pragma unroll
+      for (int i = 0; i < kEach; ++i) out[i] = stored[i];
+    };
+    array.width == 4 ? read_as(Tag<std::int32_t>{}) : read_as(Tag<std::int64_t>{});
+  }
+
+  template <class T>
+  __device__ __forceinline__ void read(const Values& values, std::int64_t offset,
+                                       T (&out)[kEach]) const {
+    read_values<true>(
+        values, out, [&](int i) { return has(i); },
+        [&](int i) { return offset + entry(i) * values.stride; });
+  }
+
+  /// By the whole block. An entry past the last row of a CSR pattern gets `row_count`.
+  __device__ __forceinline__ void find_rows(const Entries& entries, Numbers& rows) const {
+    if (entries.format == Format::coo || size_ == 0) return read(entries.rows, rows);
+    __shared__ std::int64_t bounds[2];
+    __shared__ alignas(16) int marks[kTileEntries];
+    static_assert(kEach == 4);
+    const int warp = threadIdx.x / kWarp;
+    reinterpret_cast<int4*>(marks)[threadIdx.x] = {};
+    if (warp < 2) {
+      const std::int64_t sought = first_ + warp * (size_ - 1);
+      const std::int64_t row = last_row_where(
+          entries.row_count, [&](std::int64_t probe) { return entries.rows[probe] <= sought; });
+      if (threadIdx.x % kWarp == 0) bounds[warp] = row;
+    }
+    __syncthreads();
+    const std::int64_t first_row = bounds[0];
+    const std::int64_t more_rows = bounds[1] - first_row;
+    if (more_rows > 8 * kTileEntries) {
+      search_rows(entries, first_row, more_rows, rows);
+    } else {
+      mark_rows(entries, first_row, static_cast<int>(max(more_rows, std::int64_t{0})), marks, rows);
+    }
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) rows[i] = has(i) ? rows[i] : -1;
+  }
+
+ private:
+  /// A thread for each row marks its first entry, and the first of each warp's that it covers.
+  __device__ __forceinline__ void mark_rows(const Entries& entries, std::int64_t first_row,
+                                            int more_rows, int* marks, Numbers& rows) const {
+    constexpr int kRun = kEach * kWarp;
+    const auto start = [&](int row) {
+      return static_cast<int>(clamped(entries.rows[first_row + row], first_, first_ + size_) -
+                              first_);
+    };
+    for (int row = threadIdx.x + 1; row <= more_rows; row += kBlock) {
+      const int begin = start(row);
+      const int end = row < more_rows ? start(row + 1) : size_;
+      // Atomic only because a faulty indptr can start two rows in one place.
+      for (int i = begin; i < end; i = (i & -kRun) + kRun) atomicMax(&marks[i], row);
+    }
+    __syncthreads();
+    int latest = 0;
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) {
+      const int mark = marks[place(i)];
+      const unsigned earlier =
+          __ballot_sync(cuda::kAllLanes, mark != 0) & (2U << threadIdx.x % kWarp) - 1;
+      const int found = cuda::shuffle(mark, kWarp - 1 - __clz(earlier));
+      if (earlier != 0) latest = found;
+      rows[i] = first_row + latest;
+      latest = cuda::shuffle(latest, kWarp - 1);
+    }
+  }
+
+  /// Among many empty rows, that would take too long.
+  __device__ __forceinline__ void search_rows(const Entries& entries, std::int64_t first_row,
+                                              std::int64_t more_rows, Numbers& rows) const {
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) rows[i] = first_row;
+    for (std::int64_t leap = std::int64_t{1} << (63 - __clzll(more_rows)); leap > 0; leap /= 2) {
+#pragma unroll
+      for (int i = 0; i < kEach; ++i) {
+        const std::int64_t row = rows[i] + leap;
+        if (row <= first_row + more_rows && entries.rows[row] <= entry(i)) rows[i] = row;
+      }
+    }
+  }
+
+  std::int64_t first_;
+  int size_;
+};
+
+/// Deals a launch's blocks to the tiles of each matrix of a batch.
+class Tiles {
+ public:
+  Tiles(std::int64_t entries, int tile_entries)
+      : entries_(entries),
+        tile_entries_(tile_entries),
+        count_(ceil_div(entries, tile_entries)),
+        by_count_(std::max<std::int64_t>(count_, 1)) {}
+
+  [[nodiscard]] std::int64_t count() const { return count_; }
+
+  struct Place {
+    EntryTile tile;
+    std::int64_t matrix;
+  };
+
+  __device__ __forceinline__ Place place(std::int64_t block) const {
+    const auto [matrix, tile] = by_count_.divide(block);
+    return {{tile * tile_entries_, tile_entries_, entries_}, matrix};
+  }
+
+ private:
+  std::int64_t entries_;
+  int tile_entries_;
+  std::int64_t count_;
+  Divisor by_count_;
+};
+
+}  // namespace warpfuse::sparse_family

@@ -1,0 +1,167 @@
+// A product without a plan: clear out, then add each run of entries of one row with an atomic.
+#include "core/dispatch.hpp"
+#include "sparse/cuda/batch.cuh"
+#include "sparse/cuda/entry_tile.cuh"
+#include "sparse/cuda/kernels.hpp"
+#include "sparse/cuda/segments.cuh"
+#include "sparse/cuda/team_walk.cuh"
+
+namespace warpfuse::sparse_family {
+namespace {
+
+constexpr int kEach = EntryTile::kEach;
+
+struct ScatterParams {
+  Entries entries;
+  bool transposed;
+  Values values;
+  Dense x;
+  Dense out;
+  std::int64_t width;
+  bool aligned_out;
+  Slicing slices;
+  Divisor by_slices;
+  Tiles tiles;
+  BatchIndexer batch;
+};
+
+/// A thread's entries. Padding has neither source nor target, and value 0.
+template <class T>
+struct Moves {
+  EntryTile::Numbers sources;
+  EntryTile::Numbers targets;
+  T values[kEach];
+
+  __device__ __forceinline__ Moves(const ScatterParams& p, const EntryTile& tile,
+                                   const Offsets& offsets) {
+    const Entries entries = p.entries.advanced(offsets[kRows], offsets[kColumns]);
+    EntryTile::Numbers rows;
+    EntryTile::Numbers columns;
+    tile.read(p.values, offsets[kValues], values);
+    tile.read(entries.columns, columns);
+    tile.find_rows(entries, rows);
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) {
+      const bool held = entries.holds(rows[i], columns[i]);
+      sources[i] = !held ? -1 : p.transposed ? rows[i] : columns[i];
+      targets[i] = !held ? -1 : p.transposed ? columns[i] : rows[i];
+      values[i] = held ? p.values.apply_signs(values[i]) : T{};
+    }
+  }
+};
+
+template <class Stored>
+__global__ void __launch_bounds__(kBlock)
+scatter_vector(const __grid_constant__ ScatterParams p) {
+  using T = Computed<Stored>;
+  const auto [tile, matrix] = p.tiles.place(blockIdx.x);
+  const Offsets offsets = offsets_of(p.batch, matrix);
+  cuda::await_predecessor();
+  const Moves<T> moves(p, tile, offsets);
+  Stored gathered[kEach] = {};
+#pragma unroll
+  for (int i = 0; i < kEach; ++i) {
+    if (moves.sources[i] >= 0)
+      gathered[i] = load(p.x.as<Stored>() + offsets[kIn] + moves.sources[i] * p.x.row_stride);
+  }
+  const int lane = threadIdx.x % kWarp;
+#pragma unroll
+  for (int i = 0; i < kEach; ++i) {
+    const std::int64_t target = moves.targets[i];
+    const unsigned starts =
+        __ballot_sync(cuda::kAllLanes, cuda::shuffle_up(target, 1) != target) | 1U;
+    T sum = moves.values[i] * convert<T>(gathered[i]);
+    if (starts != cuda::kAllLanes) sum = running_sum_within(starts, sum);
+    const bool ends_run = lane == kWarp - 1 || (starts >> lane & 2U) != 0;
+    if (ends_run && target >= 0) {
+      add_atomically(p.out.as<T>() + offsets[kOut] + target * p.out.row_stride,
+                     p.out.conjugate ? conjugate(sum) : sum);
+    }
+  }
+}
+
+template <class Stored, int Width, class Index>
+__global__ void __launch_bounds__(kBlock, 3)
+scatter_matrix(const __grid_constant__ ScatterParams p) {
+  using T = Computed<Stored>;
+  using Mark = std::int64_t;  // the target, plus 1
+  extern __shared__ uint4 storage[];
+  const StagedEntries<T, Index, Mark> staged(storage, kTileEntries);
+  const auto [rest, slice] = p.by_slices.divide(blockIdx.x);
+  const auto [tile, matrix] = p.tiles.place(rest);
+  const Offsets offsets = offsets_of(p.batch, matrix);
+  const Team team = Team::of<kGathersAtOnce>(p.slices, tile.size());
+  cuda::await_predecessor();
+
+  const Moves<T> moves(p, tile, offsets);
+  const int run_mask = team.run & -team.run;
+#pragma unroll
+  for (int i = 0; i < kEach; ++i) {
+    // Each team's run ends where one of these does.
+    const int stretch = min(run_mask, kWarp);
+    const bool goes_on = cuda::shuffle_down(moves.targets[i], 1) == moves.targets[i] &&
+                         (threadIdx.x + 1) % stretch != 0;
+    const int slot = staged.slot(tile.place(i));
+    staged.values[slot] = moves.values[i];
+    staged.sources[slot] = static_cast<Index>(moves.sources[i]);
+    staged.marks[slot] = goes_on ? 0 : moves.targets[i] + 1;
+  }
+  __syncthreads();
+
+  const std::int64_t column = slice * p.slices.width + team.lane * Width;
+  const LaneOut<T> out(p.out, p.aligned_out, offsets[kOut], column, p.width,
+                       std::integral_constant<int, Width>{});
+  const Stored* x =
+      p.x.as<Stored>() + offsets[kIn] + (column < p.width ? column : 0) * p.x.column_stride;
+  walk<Stored, Width, kGathersAtOnce>(
+      staged, team.first(), min(team.first() + team.run, tile.size()), x,
+      static_cast<Index>(p.x.row_stride * sizeof(Stored)),
+      [&](Mark mark, const Lane<T, Width>& sums) { out.add(mark - 1, sums); });
+}
+
+void scatter(const Context& context, const ScatterSchedule& plan, DType dtype) {
+  const ScatterProduct& product = plan.product;
+  const ScatterParams params{product.entries,
+                             product.transposed,
+                             product.values,
+                             product.x,
+                             product.out,
+                             product.width,
+                             has_aligned_rows(product.out, kOut, product.batch),
+                             plan.slices,
+                             Divisor(plan.slices.count),
+                             Tiles(product.entries.count, plan.tile_entries),
+                             BatchIndexer(product.batch)};
+  const cuda::Launcher launch(context);
+  const std::int64_t blocks =
+      params.tiles.count() * plan.slices.count * iteration_count(product.batch);
+  visit_slicing(dtype, plan.slices,
+                [&]<class Stored, int Width, class Index>(
+                    Tag<Stored>, std::integral_constant<int, Width>, Tag<Index>) {
+                  if (product.width == 1) return launch(scatter_vector<Stored>, {blocks}, params);
+                  using Staged = StagedEntries<Computed<Stored>, Index, std::int64_t>;
+                  launch(scatter_matrix<Stored, Width, Index>,
+                         {.blocks = blocks, .shared_bytes = Staged::bytes(kTileEntries)}, params);
+                });
+}
+
+}  // namespace
+}  // namespace warpfuse::sparse_family
+
+namespace warpfuse::cuda {
+
+using namespace sparse_family;
+
+template <>
+void solve(const Context& context, const ScatterProduct& problem) {
+  ScatterSchedule plan = schedule(problem);
+  ScatterProduct& product = plan.product;
+  const StagedCopy x(context, plan.x, product.x);
+  const Scratch sums(context, plan.sum_bytes);
+  if (plan.sum_bytes > 0) product.out.data = plan.rounding.from.data = sums.as();
+  fill_with_zeros(context, product.out, product.out_rows(), product.width, product.batch);
+  if (product.entries.count > 0) scatter(context, plan, problem.out.dtype);
+  if (plan.sum_bytes > 0) run(context, plan.rounding);
+}
+
+}  // namespace warpfuse::cuda

@@ -1,0 +1,171 @@
+#include "sparse/cuda/schedule.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+
+#include "core/promotion.hpp"
+
+namespace warpfuse::sparse_family {
+
+int tunable(const char* name, int value) {  // TUNING
+  const char* setting = std::getenv(name);
+  return setting != nullptr && *setting != '\0' ? std::atoi(setting) : value;
+}
+
+namespace {
+
+using cuda::kBlock;
+using cuda::kWarp;
+
+constexpr std::int64_t kMultiprocessors = 132;
+constexpr std::int64_t kMostPieceBytes = 64 << 20;
+
+int computed_size(const Operand& out) { return itemsize(compute_dtype(out.dtype)); }
+
+int power_of_two_in(std::int64_t least, int low, int high) {
+  return static_cast<int>(std::bit_ceil<std::uint64_t>(std::clamp<std::int64_t>(least, low, high)));
+}
+
+/// A product of sizes, for comparing with a threshold.
+std::int64_t saturated(std::int64_t a, std::int64_t b) {
+  return static_cast<std::int64_t>(std::min(static_cast<double>(a) * static_cast<double>(b), 1e18));
+}
+
+Slicing slicing(std::int64_t width, DType dtype, bool packed, int most_lanes) {
+  const int per_lane = packed ? cuda::pack_width(dtype) : 1;
+  const int lanes = power_of_two_in(ceil_div(width, per_lane), 1, most_lanes);
+  const int slice_width = lanes * per_lane;
+  return {packed, ceil_log2(lanes), slice_width, ceil_div(width, slice_width)};
+}
+
+void share_vector_product(RowSchedule& plan, std::int64_t items, int unit) {
+  const std::int64_t longest = plan.product.longest_row;
+  const std::int64_t work = saturated(items, plan.panels);
+  const int most_threads = computed_size(plan.product.out) <= 4 ? 1024 : 256;
+  const bool small = work <= 1 << 21;
+  plan.threads = power_of_two_in(work / (2 * kMultiprocessors * kTermsPerLane), 64, kBlock);
+  if (small && longest <= 16384) {
+    plan.threads = power_of_two_in(longest / (2 * kTermsPerLane), plan.threads, most_threads);
+  }
+  plan.threads = tunable("V_THREADS", plan.threads);
+  const int terms = plan.threads * kTermsPerLane;
+  // A share starts up to a warp's width early, to align its loads, and finishes its last row.
+  const int slack = kWarp + static_cast<int>(std::min<std::int64_t>(longest, terms / 10));
+  plan.step = std::max((terms - slack) / unit, 1) * unit;
+  if (small) {
+    plan.step = static_cast<int>(
+        std::min<std::int64_t>(plan.step, round_up(std::max<std::int64_t>(work / 100, 256), unit)));
+  }
+  plan.step = tunable("V_STEP", plan.step);
+  plan.whole_rows = tunable("V_WHOLE", longest <= 16384 ? 16384 : terms - plan.step - kWarp);
+}
+
+void share_matrix_product(RowSchedule& plan, std::int64_t items, int unit) {
+  const std::int64_t longest = plan.product.longest_row;
+  const int teams = kBlock >> plan.slices.lanes_log2;
+  const int most = computed_size(plan.product.out) <= 8 ? 1024 : 512;
+  const std::int64_t even = saturated(items, plan.panels) / (4 * kMultiprocessors);
+  plan.step = power_of_two_in(even, std::max(unit, std::min(teams * kGathersAtOnce, most)),
+                              std::clamp(teams * 32, unit, most));
+  plan.step = tunable("M_STEP", plan.step);
+  const int whole = std::max(256, plan.step / 2);
+  plan.whole_rows = tunable(
+      "M_WHOLE", static_cast<int>(longest <= whole ? longest : std::max(plan.step / 4, 32)));
+  plan.by_panels = tunable("M_BY_PANELS", 0) != 0;
+}
+
+std::int64_t terms_at_once(const RowSchedule& plan) {
+  const RowProduct& product = plan.product;
+  const std::int64_t bytes = product.source.count * itemsize(product.out.dtype);
+  const std::int64_t cached = std::int64_t{tunable("T_MB", 24)} << 20;
+  if (!product.order.given() || product.window.follows_diagonal || product.width > 1 ||
+      plan.panels > 1 || compute_dtype(product.out.dtype) != product.out.dtype || cached == 0 ||
+      bytes <= (24 << 20) || bytes > 10 * cached) {
+    return 0;
+  }
+  return round_up(ceil_div(product.source.count, ceil_div(bytes, cached)), kTileEntries);
+}
+
+/// Few enough that a small job still fills the chip.
+int tile_entries(std::int64_t entries, std::int64_t panels, const Slicing& slices) {
+  const int least = std::min((kBlock >> slices.lanes_log2) * kGathersAtOnce, kBlock);
+  return power_of_two_in(saturated(entries, panels) / (4 * kMultiprocessors), least, kTileEntries);
+}
+
+}  // namespace
+
+std::int64_t RowSchedule::cut_bytes() const {
+  return product.cuts != nullptr ? 0 : (shares + 1) * std::int64_t{sizeof(Cut)};
+}
+
+std::int64_t RowSchedule::piece_bytes() const {
+  return joins ? panels_at_once * shares * 2 * slices.width * computed_size(product.out) : 0;
+}
+
+std::int64_t RowSchedule::term_bytes() const { return terms_at_once * itemsize(product.out.dtype); }
+
+RowSchedule schedule(const RowProduct& problem) {
+  RowSchedule plan;
+  RowProduct& product = plan.product = problem;
+  const Entries& rows = product.rows;
+  gather_signs(product.values, product.x, product.out);
+  plan.x = stage(product.x, {&product.batch},
+                 {rows.column_count, product.width, product.out.dtype, rows.count, kIn});
+  plan.slices = slicing(product.width, product.out.dtype, plan.x.packed, tunable("M_LANES", kWarp));
+  plan.panels = plan.slices.count * iteration_count(product.batch);
+
+  const std::int64_t items = rows.row_count + rows.count;
+  const int unit = planned_step(rows.row_count, rows.count);
+  (product.width == 1 ? share_vector_product : share_matrix_product)(plan, items, unit);
+  plan.shares = ceil_div(items, plan.step);
+  plan.joins = plan.shares > 1 && product.longest_row > plan.whole_rows;
+  plan.panels_at_once = 1;
+  const std::int64_t most_panels =
+      plan.joins ? kMostPieceBytes / plan.piece_bytes()
+                 : (std::int64_t{1} << 30) / std::max<std::int64_t>(plan.shares, 1);
+  plan.panels_at_once = std::max<std::int64_t>(std::min(most_panels, plan.panels), 1);
+  plan.terms_at_once = terms_at_once(plan);
+  return plan;
+}
+
+ScatterSchedule schedule(const ScatterProduct& problem) {
+  ScatterSchedule plan;
+  ScatterProduct& product = plan.product = problem;
+  const DType dtype = problem.out.dtype;
+  gather_signs(product.values, product.x, product.out);
+  plan.x = stage(product.x, {&product.batch},
+                 {product.x_rows(), product.width, dtype, product.entries.count, kIn});
+  plan.slices = slicing(product.width, dtype, plan.x.packed, kWarp);
+  plan.tile_entries = tile_entries(product.entries.count,
+                                   plan.slices.count * iteration_count(product.batch), plan.slices);
+  if (compute_dtype(dtype) == dtype) return plan;
+
+  const Dense sums{{nullptr, DType::f32}, product.width, 1};
+  plan.rounding = {sums,          product.out,   product.out_rows(),
+                   product.width, product.width, product.batch};
+  const std::int64_t matrix = product.out_rows() * product.width;
+  product.out = sums;
+  assign_dense_strides(product.batch, kOut, matrix);
+  assign_dense_strides(plan.rounding.batch, kIn, matrix);
+  plan.sum_bytes = matrix * iteration_count(product.batch) * itemsize(DType::f32);
+  return plan;
+}
+
+SamplingSchedule schedule(const Sampling& problem) {
+  SamplingSchedule plan;
+  Sampling& sampling = plan.sampling = problem;
+  const Entries& entries = sampling.entries;
+  const DType dtype = sampling.out.dtype;
+  gather_signs(sampling.u, sampling.v, sampling.out);
+  plan.u = stage(sampling.u, {&sampling.batch, &sampling.summed},
+                 {entries.row_count, sampling.depth, dtype, entries.count, kValues});
+  plan.v = stage(sampling.v, {&sampling.batch, &sampling.summed},
+                 {entries.column_count, sampling.depth, dtype, entries.count, kIn});
+  plan.slices =
+      slicing(sampling.depth, dtype, plan.u.packed && plan.v.packed, tunable("S_LANES", kWarp));
+  plan.tile_entries = tile_entries(entries.count, iteration_count(sampling.batch), plan.slices);
+  return plan;
+}
+
+}  // namespace warpfuse::sparse_family

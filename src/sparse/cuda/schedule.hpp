@@ -1,0 +1,85 @@
+// Chooses each kernel's shares and grid from sizes alone, so every card adds in the same order.
+#pragma once
+
+#include <cstdint>
+
+#include "cuda/tiling.hpp"
+#include "sparse/cuda/staging.hpp"
+#include "sparse/problems.hpp"
+
+namespace warpfuse::sparse_family {
+
+int tunable(const char* name, int value);  // TUNING
+
+/// A lane of the vector kernel adds up this many neighbouring terms. An odd number spreads the
+/// lanes over the banks of shared memory.
+inline constexpr int kTermsPerLane = 7;
+inline constexpr int kTermsPerWarp = kTermsPerLane * cuda::kWarp;
+
+/// A team of the matrix kernels has this many rows of x in flight.
+inline constexpr int kGathersAtOnce = 8;
+
+/// A *team* of neighbouring lanes spans one *slice* of a dense operand's columns.
+struct Slicing {
+  bool packed = false;  ///< a lane has 16 bytes, and not one element
+  int lanes_log2 = 0;
+  int width = 1;
+  std::int64_t count = 1;
+};
+
+/// One block takes one *share* of the items (cuts.hpp), for one *panel*: a slice of one matrix of
+/// the batch. A share leaves its *pieces* of split rows in scratch, and a second kernel joins them.
+struct RowSchedule {
+  /// The problem as the kernels get it, but for the address of a staged x.
+  RowProduct product;
+  Staging x;
+  Slicing slices;
+  int threads = cuda::kBlock;
+  int step = 0;  ///< items in a share
+  std::int64_t shares = 0;
+  int whole_rows = 0;  ///< see `boundary_at`
+  bool joins = false;
+  std::int64_t panels = 0;
+  /// In one launch, which bounds the pieces.
+  std::int64_t panels_at_once = 0;
+  /// Whether a panel's blocks run together, or a share's.
+  bool by_panels = false;
+  /// If not 0, the values are multiplied by x where they lie, this many at a time, and the rows
+  /// then gather those terms from the L2 cache.
+  std::int64_t terms_at_once = 0;
+
+  [[nodiscard]] std::int64_t cut_bytes() const;
+  [[nodiscard]] std::int64_t piece_bytes() const;
+  [[nodiscard]] std::int64_t term_bytes() const;
+};
+
+RowSchedule schedule(const RowProduct& problem);
+
+/// A block of a kernel that walks entries in their own order takes at most this many for each
+/// thread.
+inline constexpr int kEntriesPerThread = 4;
+inline constexpr int kTileEntries = kEntriesPerThread * cuda::kBlock;
+
+struct ScatterSchedule {
+  /// Its out is in scratch, and float32, if the caller's has 16 bits.
+  ScatterProduct product;
+  Staging x;
+  Slicing slices;
+  int tile_entries = kTileEntries;
+  Copy rounding;
+  std::int64_t sum_bytes = 0;
+};
+
+ScatterSchedule schedule(const ScatterProduct& problem);
+
+struct SamplingSchedule {
+  Sampling sampling;
+  Staging u;
+  Staging v;
+  Slicing slices;
+  int tile_entries = kTileEntries;
+};
+
+SamplingSchedule schedule(const Sampling& problem);
+
+}  // namespace warpfuse::sparse_family

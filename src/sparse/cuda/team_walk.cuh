@@ -1,0 +1,106 @@
+// The heart of a product with a matrix. A block stages its entries in shared memory; then each team
+// walks an equal run of them, and adds up multiples of x's rows until it meets a *mark*.
+#pragma once
+
+#include "sparse/cuda/elements.cuh"
+#include "sparse/cuda/schedule.hpp"
+
+namespace warpfuse::sparse_family {
+
+template <class T, class Index, class Mark>
+class StagedEntries {
+ public:
+  /// A team reads four entries with one access to each array.
+  static constexpr int kQuad = 4;
+
+  /// A gap after every 32 entries puts the teams of a warp on different banks.
+  static WARPFUSE_SHARED int slot(int entry) { return entry + entry / kWarp * kQuad; }
+  static WARPFUSE_SHARED int slots(int capacity) { return slot((capacity + 31) & ~31); }
+  static int bytes(int capacity) {
+    return slots(capacity) * static_cast<int>(sizeof(T) + sizeof(Index) + sizeof(Mark));
+  }
+
+  __device__ __forceinline__ StagedEntries(void* storage, int capacity)
+      : values(static_cast<T*>(storage)),
+        sources(reinterpret_cast<Index*>(values + slots(capacity))),
+        marks(reinterpret_cast<Mark*>(sources + slots(capacity))) {}
+
+  T* values;
+  Index* sources;  ///< rows of x; negative for none
+  Mark* marks;     ///< 0 for none
+};
+
+/// A thread's team, and that team's run of a block's entries.
+struct Team {
+  int number;
+  int lane;
+  int run;
+
+  template <int Gathers>
+  static __device__ __forceinline__ Team of(const Slicing& slices, int entries) {
+    const int per_team =
+        (entries + (kBlock >> slices.lanes_log2) - 1) << slices.lanes_log2 >> cuda::kBlockLog2;
+    return {static_cast<int>(threadIdx.x) >> slices.lanes_log2,
+            static_cast<int>(threadIdx.x) & ((1 << slices.lanes_log2) - 1),
+            max((per_team + Gathers - 1) & -Gathers, Gathers)};
+  }
+
+  __device__ __forceinline__ int first() const { return number * run; }
+};
+
+/// Calls `finish(mark, sums)` after each marked entry, and returns the sums since the last. Entries
+/// are staged up to a multiple of `Gathers`. `x` is at the lane's column, or any other that exists.
+template <class Stored, int Width, int Gathers, class T, class Index, class Mark, class Finish>
+__device__ __forceinline__ Lane<T, Width> walk(const StagedEntries<T, Index, Mark>& staged,
+                                               int begin, int end, const Stored* x, Index row_bytes,
+                                               const Finish& finish) {
+  constexpr int kQuad = StagedEntries<T, Index, Mark>::kQuad;
+  const auto quad = [](const auto* array, int slot) {
+    using Element = std::remove_cvref_t<decltype(*array)>;
+    return *reinterpret_cast<const Lane<Element, kQuad>*>(array + slot);
+  };
+  Lane<T, Width> sums{};
+  for (int entry = begin; entry < end; entry += Gathers) {
+    const int slot = staged.slot(entry);
+    StoredLane<Stored, Width> rows[Gathers];
+#pragma unroll
+    for (int first = 0; first < Gathers; first += kQuad) {
+      const auto sources = quad(staged.sources, slot + first);
+#pragma unroll
+      for (int i = 0; i < kQuad; ++i) {
+        const char* row =
+            reinterpret_cast<const char*>(x) + std::int64_t{sources.at[i]} * row_bytes;
+        if (sources.at[i] >= 0) rows[first + i].load(row);
+      }
+    }
+#pragma unroll
+    for (int first = 0; first < Gathers; first += kQuad) {
+      const auto values = quad(staged.values, slot + first);
+      const auto marks = quad(staged.marks, slot + first);
+#pragma unroll
+      for (int i = 0; i < kQuad; ++i) {
+#pragma unroll
+        for (int c = 0; c < Width; ++c) sums.at[c] = sums.at[c] + values.at[i] * rows[first + i][c];
+        if (marks.at[i] != 0) {
+          finish(marks.at[i], sums);
+          sums = {};
+        }
+      }
+    }
+  }
+  return sums;
+}
+
+/// Calls `f(Tag<Stored>, width, Tag<Index>)` for the kernel that suits a slicing.
+template <class F>
+void visit_slicing(DType dtype, const Slicing& slices, const F& f) {
+  visit_values(dtype, [&]<class Stored>(Tag<Stored> stored) {
+    if (slices.packed) {
+      f(stored, std::integral_constant<int, kPackWidth<Stored>>{}, Tag<std::int32_t>{});
+    } else {
+      f(stored, std::integral_constant<int, 1>{}, Tag<std::int64_t>{});
+    }
+  });
+}
+
+}  // namespace warpfuse::sparse_family
