@@ -23,7 +23,8 @@ class Operator:
     `batching`, `vmap` raises; without `gradient`, differentiation does. `checks_values` marks an
     operator that can find fault with its data.
     One that updates and has no gradient lists in `stores` the inputs whose values it writes.
-    `reads_out` marks one whose result can depend on what `out` held.
+    `reads_out` marks one whose result can depend on what `out` held. `runs` names the C++ operator,
+    for a second declaration of it with other rules.
     """
 
     def __init__(
@@ -38,6 +39,7 @@ class Operator:
         checks_values: bool = False,
         stores: tuple[str, ...] = (),
         reads_out: bool = False,
+        runs: str | None = None,
     ) -> None:
         self.name = name
         self.shapes = shapes
@@ -47,7 +49,8 @@ class Operator:
         self.autocast = autocast
         self.checks_values = checks_values
         self.reads_out = reads_out
-        self.native = _native.find_operator(name)
+        self.native_name = runs or name
+        self.native = _native.find_operator(self.native_name)
         self.public_name = self.native.public_name
         self.inputs = tuple(self.native.inputs)
         self.options = tuple(self.native.options)

@@ -9,7 +9,7 @@ from warpfuse.adapters import jax_primitives
 from warpfuse.arrays import Array, Arrays, Options
 from warpfuse.declaration import Operator
 
-_BAD_INDEX = "OUT_OF_RANGE: "
+_ERRORS = {"OUT_OF_RANGE": IndexError, "INVALID_ARGUMENT": ValueError}
 
 
 def call(op: Operator, inputs: Arrays, options: Options, out: Array) -> Any:
@@ -23,9 +23,10 @@ def call(op: Operator, inputs: Arrays, options: Options, out: Array) -> Any:
         if op.checks_values and _is_checked_now(outputs[0]):
             jax.block_until_ready(outputs)
     except (jax.errors.JaxRuntimeError, ValueError) as error:
-        if not str(error).startswith(_BAD_INDEX):
+        status, _, message = str(error).partition(": ")
+        if status not in _ERRORS:
             raise
-        raise IndexError(str(error).removeprefix(_BAD_INDEX)) from None
+        raise _ERRORS[status](message) from None
     return outputs if op.more_results or len(outputs) > 1 else outputs[0]
 
 

@@ -102,7 +102,7 @@ class CustomCall:
         scratch = jax.ShapeDtypeStruct((scratch_bytes,), np.uint8)
         *outputs, _ = jax.ffi.ffi_call(_TARGET, [*results, scratch], input_output_aliases=aliases)(
             *operands,
-            operator=op.name,
+            operator=op.native_name,
             given=np.uint64(sum(1 << i for i in self.given)),
             narrow=not jax.config.jax_enable_x64,
             **attributes,

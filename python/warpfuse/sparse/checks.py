@@ -3,7 +3,7 @@
 import operator as builtin_operators
 from typing import Any
 
-from warpfuse.arrays import Array, Shape, dtype_of
+from warpfuse.arrays import Array, Shape
 
 _VALUE_DTYPES = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128")
 _INDEX_DTYPES = ("int32", "int64")
@@ -38,9 +38,14 @@ def check_rank(operator: str, rank: int, **arrays: Array) -> None:
             refuse_shape(operator, name, array, "a vector" if rank == 1 else f"{rank} dimensions")
 
 
+def dtype_text(array: Array) -> str:
+    """Unlike `dtype_of`, it ignores byte order, and has no cache for Dynamo to warn of."""
+    dtype = array.dtype
+    return dtype.name if hasattr(dtype, "name") else str(dtype).removeprefix("torch.")
+
+
 def _check_dtype(operator: str, name: str, array: Array, dtypes: tuple[str, ...]) -> None:
-    dtype = array.dtype.name if hasattr(array.dtype, "name") else dtype_of(array)
-    if dtype not in dtypes:
+    if (dtype := dtype_text(array)) not in dtypes:
         expected = f"{', '.join(dtypes[:-1])} or {dtypes[-1]}"
         raise TypeError(f"{operator}: {name} is of type {dtype}; expected {expected}")
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from warpfuse.adapters import refuse_array
 from warpfuse.arrays import Array
+from warpfuse.sparse import checks
 from warpfuse.sparse.building import build
 from warpfuse.sparse.frameworks import framework_of
 from warpfuse.sparse.matrix import Matrix
@@ -109,6 +110,7 @@ def asmatrix(m: Any, like: Any = None) -> Matrix:
     if len(shape) != 2:
         raise ValueError(f"{_NAME}: m has shape {shape}; expected 2 dimensions")
     parts = read(m)
+    checks.check_data(_NAME, parts.data, len(parts.columns))
     return _built(parts if like is None else _moved(parts, shape, like), shape)
 
 

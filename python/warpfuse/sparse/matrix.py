@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from warpfuse.arrays import Array, dtype_of, is_complex
+from warpfuse.arrays import Array, is_complex
 from warpfuse.sparse import checks, conversions, operators
 from warpfuse.sparse.frameworks import framework_of, framework_or_none
 from warpfuse.sparse.pattern import Pattern
@@ -93,7 +93,7 @@ class Matrix:
 
     def conj(self) -> "Matrix":
         """A view."""
-        if not is_complex(str(self.dtype).removeprefix("torch.")):
+        if not is_complex(checks.dtype_text(self._values)):
             return self
         return Matrix(self._values, self._pattern, self._transposed, not self._conjugated)
 
@@ -145,6 +145,18 @@ class Matrix:
     def __rmatmul__(self, x: Array) -> Array:
         return self._product(x, True, None)
 
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, _types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        """`torch.compile` takes any `@` beside a tensor for PyTorch's, and asks only this."""
+        from warpfuse.sparse.frameworks.torch import factors_of
+
+        if kwargs or (factors := factors_of(function, args)) is None:
+            return NotImplemented
+        a, b = factors
+        return a._product(b, False, None) if isinstance(a, Matrix) else b._product(a, True, None)
+
     dot = matvec = matmat = __matmul__
 
     def rmatvec(self, x: Array) -> Array:
@@ -182,12 +194,12 @@ class Matrix:
         if self.format == "coo":
             return self
         converted = conversions.csr_to_coo(self._values, self._pattern)
-        return Matrix(*converted, self._transposed, self._conjugated).prepare()
+        return Matrix(*converted, self._transposed, self._conjugated)
 
     def __repr__(self) -> str:
         described = f"{self.format}, shape={self.shape}"
         if framework := framework_or_none(self._values):
-            described += f", nnz={self._values.shape[-1]}, dtype={dtype_of(self._values)}"
+            described += f", nnz={self._values.shape[-1]}, dtype={checks.dtype_text(self._values)}"
             if batch := tuple(self._values.shape[:-1]):
                 described += f", batch={batch}"
             described += f", {framework.name}"

@@ -3,6 +3,8 @@
 from warpfuse.declaration import Operator
 from warpfuse.matmul_rules import autocast_narrower
 from warpfuse.sparse.rules import batching, gradients, result_shapes
+from warpfuse.vector_rules.batching import reduction
+from warpfuse.vector_rules.result_shapes import total
 
 SURVEY = Operator("sparse_survey", result_shapes.survey, results=("findings",))
 PLAN = Operator("sparse_plan", None, batching.one_by_one, results=("plan",))
@@ -44,3 +46,6 @@ COMPRESS = Operator(
     results=("indptr", "indices", "order"),
     checks_values=True,
 )
+
+# The gradients' sum over a batch, always with keepdims. Unlike `sum`, it has forward mode.
+Operator("unbroadcast", total, reduction, gradients.UNBROADCAST, runs="sum")

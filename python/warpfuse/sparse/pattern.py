@@ -14,7 +14,7 @@ Survey: TypeAlias = tuple[int, ...]
 UNCHECKED: Survey = ()
 """Knows nothing, and so takes whatever is out of range for padding."""
 
-PLAN_NAMES = ("plan", "transposed_plan")
+PLAN_NAMES = {False: "plan", True: "transposed_plan"}
 
 
 def refuse_capture(operator: str, framework: Framework, array: Array, work: str) -> None:
@@ -74,7 +74,11 @@ class Pattern:
         if not missing:
             return self
         plans = {transpose: self.plan_for(transpose) for transpose in self.given_plans}
-        plans |= {transpose: self._build(transpose) for transpose in missing}
+        framework = framework_of("sparse.prepare", indices=self.columns)
+        for transpose in missing:
+            plans[transpose] = plan = self._build(transpose)
+            if framework.concrete(plan) is not None and not framework.is_capturing(plan):
+                framework.finish(plan)
         return Pattern(*self.options, self.padded, self.rows, self.columns, plans)
 
     def _build(self, transpose: bool) -> Array:
@@ -110,7 +114,7 @@ def make_pattern(
         return traced.prepared(False) if framework.traces_static_sizes else traced
 
     refuse_capture(operator, framework, columns, "building a matrix")
-    data = None if data is None else framework.concrete(data)
+    data = None if data is None else framework.concrete(framework.detached(data))
     with framework.untraced():
         findings = operators.SURVEY.run((*readable, data), (format, shape, padded))
         survey = tuple(framework.to_host(findings).view(np.int64).tolist())

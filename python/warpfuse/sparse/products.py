@@ -33,6 +33,9 @@ def sddmm(A: Matrix, u: Array, v: Array, *, out: Array = None) -> Array:
         for argument, x, length in (("u", u, A.shape[0]), ("v", v, A.shape[1])):
             if x.ndim == 0 or x.shape[-min(x.ndim, 2)] != length:
                 checks.refuse_shape(name, argument, x, f"[..., {length}, k]")
+        depth = u.shape[-1] if u.ndim > 1 else 1
+        if (v.shape[-1] if v.ndim > 1 else 1) != depth:
+            checks.refuse_shape(name, "v", v, f"{depth} columns, as u has")
         u, v = v, u
     plans = A._plan_for_gradient(u, False), A._plan_for_gradient(v, True)
     inputs = (u, v, pattern.rows, pattern.columns, *plans)

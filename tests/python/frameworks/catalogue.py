@@ -10,12 +10,13 @@ import numpy as np
 import pytest
 
 import warpfuse as wf
+from frameworks import dense_matrices
 from matmul import oracle as matmul_oracle
 from softmax import oracle as softmax_oracle
 from support.dtypes import C128, COMPLEXES, F8, F32, F64, I32, INEXACT, limits, real_dtype, widen
 from vector import oracle as vector_oracle
 from vector.cases import as_tuple
-from warpfuse.compat import paddle
+from warpfuse.compat import jax_sparse, paddle
 
 
 def _softmax(x, bias=(), **options):
@@ -23,7 +24,9 @@ def _softmax(x, bias=(), **options):
         return softmax_oracle.softmax(x, biases=as_tuple(bias), **options)
 
 
-ORACLE = SimpleNamespace(**vars(vector_oracle) | vars(matmul_oracle), softmax=_softmax)
+ORACLE = SimpleNamespace(
+    **vars(vector_oracle) | vars(matmul_oracle), softmax=_softmax, sparse=dense_matrices
+)
 
 
 def numbers(*shape, real=False):
@@ -113,6 +116,75 @@ def _plain(name, *draws, **options):
 
 _MATRIX, _ROW, _COLUMN, _CUBE = numbers(3, 5), numbers(5), numbers(3, 1), numbers(2, 3, 4)
 
+
+def _places(length, count=6):
+    """Unsorted, with repeats."""
+    return lambda rng, _: rng.integers(0, length, count, I32)
+
+
+def _starts(rows, count=6):
+    return lambda rng, _: np.array([0, *sorted(rng.integers(0, count + 1, rows - 1)), count], I32)
+
+
+_SHAPE, _DATA = (3, 4), numbers(6)
+_INDICES = {"csr": (_places(4), _starts(3)), "coo": (_places(3), _places(4))}
+
+
+def _sparse(name, format, use, *draws, data=_DATA):
+    """`use` takes a 3 by 4 matrix and the other operands. The indices come last."""
+
+    def call(lib, data, *arrays):
+        return use(getattr(lib.sparse, format)(data, *arrays[-2:], _SHAPE), *arrays[:-2])
+
+    return Example(f"sparse-{name}", call, (data, *draws, *_INDICES[format]))
+
+
+def _unplanned(name, *draws, **options):
+    def call(lib, data, *arrays):
+        function = getattr(jax_sparse if lib is wf else dense_matrices, name.split("-")[0])
+        return function(data, *arrays[-2:], *arrays[:-2], shape=_SHAPE, **options)
+
+    return Example(name, call, (_DATA, *draws, *_INDICES[name[:3]]))
+
+
+def _sddmm(name, format, view, *draws):
+    def call(lib, u, v, *indices):
+        unread = indices[0] * 1.0
+        return lib.sparse.sddmm(view(getattr(lib.sparse, format)(unread, *indices, _SHAPE)), u, v)
+
+    return Example(f"sparse-{name}", call, (*draws, *_INDICES[format]))
+
+
+def _sparsified(format, nnz):
+    def call(lib, x, kept):
+        return lib.sparse.fromdense(x * kept, format, nnz).data
+
+    return Example(f"sparse-fromdense-{format}", call, (numbers(3, 4), mask(3, 4)))
+
+
+_SPARSE = (
+    _sparse("matmul", "csr", lambda A, x: A @ x, numbers(4, 2), data=numbers(2, 6)),
+    _sddmm("sddmm", "coo", lambda A: A, numbers(3, 2), numbers(4, 2)),
+    _sparse("conversions", "csr", lambda A: A.tocoo().T.tocsr().todense()),
+    _sparsified("csr", 9),
+    _unplanned("coo_spmv", numbers(3), transpose=True),
+)
+
+_UNUSUAL_SPARSE = (
+    _sparse("adjoint-vector", "coo", lambda A, x: A.H @ x, numbers(3)),
+    _sparse("x-first", "csr", lambda A, x: x @ A, numbers(2, 2, 3)),
+    _sparse("x-first-vector", "csr", lambda A, x: x @ A.H, numbers(4), data=numbers(2, 6)),
+    _sparse("batches", "coo", lambda A, x: A.T @ x, numbers(2, 3, 1), data=numbers(2, 1, 6)),
+    _sparse("real-data", "csr", lambda A, x: A @ x, numbers(4), data=numbers(2, 6, real=True)),
+    _sparse("real-x", "csr", lambda A, x: A.conj() @ x, numbers(4, 2, real=True)),
+    _sparse("todense-adjoint", "coo", lambda A: A.H.todense(), data=numbers(2, 6)),
+    _sddmm("sddmm-transposed", "csr", lambda A: A.T, numbers(2, 1, 4, 2), numbers(2, 3, 2)),
+    _sddmm("sddmm-vectors", "csr", lambda A: A, numbers(3), numbers(4, real=True)),
+    _sparsified("coo", 3),
+    _unplanned("csr_spmm", numbers(4, 2)),
+    _unplanned("csr_todense"),
+)
+
 # These have forward mode.
 BILINEAR = (
     _plain("matmul", numbers(2, 3, 4), numbers(4, 2), alpha=0.5),
@@ -122,6 +194,7 @@ BILINEAR = (
         lambda lib, *arrays: operator.add(*lib.matmul_backward(*arrays)),
         *(numbers(2, 3, 3), numbers(3, 3), numbers(2, 3, 3)),
     ),
+    *_SPARSE,
 )
 
 UNUSUAL_BILINEAR = (
@@ -137,6 +210,7 @@ UNUSUAL_BILINEAR = (
         lambda lib, *arrays: operator.add(*lib.matmul_backward(*arrays)),
         *(numbers(3), numbers(2, 3, 3), numbers(2, 3)),
     ),
+    *_UNUSUAL_SPARSE,
 )
 
 # One for each operator.

@@ -29,3 +29,18 @@ def written(monkeypatch):
 
     monkeypatch.setattr(torch_eager, "call", recording)
     return addresses
+
+
+@pytest.fixture
+def planned(monkeypatch):
+    """For each plan that a sparse matrix builds and keeps, whether it is the transposed one."""
+    from warpfuse.sparse.pattern import Pattern
+
+    built, build = [], Pattern._build_and_keep
+
+    def recording(pattern, transpose):
+        built.append(transpose)
+        return build(pattern, transpose)
+
+    monkeypatch.setattr(Pattern, "_build_and_keep", recording)
+    return built

@@ -94,15 +94,22 @@ def dispatched_calls(work):
     return calls
 
 
+def of_chosen(function, chosen, arrays):
+    """The first result, as a function of the `chosen` arrays alone."""
+
+    def first_result(*values):
+        replaced = dict(zip(chosen, values, strict=True))
+        return function(*(replaced.get(i, x) for i, x in enumerate(arrays)))[0]
+
+    return first_result
+
+
 def pullback(driver, function, chosen):
     """(cotangent, *arrays) -> the gradients of the `chosen` arrays, through the first result."""
 
     def gradients(cotangent, *arrays):
-        def of_chosen(*values):
-            replaced = dict(zip(chosen, values, strict=True))
-            return function(*(replaced.get(i, x) for i, x in enumerate(arrays)))[0]
-
-        return driver.vjp(of_chosen, *(arrays[i] for i in chosen))[1](cotangent)
+        moving = (arrays[i] for i in chosen)
+        return driver.vjp(of_chosen(function, chosen, arrays), *moving)[1](cotangent)
 
     return gradients
 

@@ -11,9 +11,10 @@ from frameworks.catalogue import (
     assert_as_in_numpy,
     assert_close,
     bilinear_examples,
+    differentiable,
     numbers,
 )
-from frameworks.drivers import dispatched_calls, leaves, on_jax, pullback
+from frameworks.drivers import dispatched_calls, leaves, of_chosen, on_jax, pullback
 from matmul import oracle
 from matmul.problems import BY_NAME
 from support.backends import on_torch
@@ -26,11 +27,19 @@ accumulating_examples = pytest.mark.parametrize("example", ACCUMULATING, ids=str
 @bilinear_examples
 def test_forward_mode(driver, example, rng):
     operands, steps = example.operands(rng), example.operands(rng)
+    chosen = differentiable(operands)
     arrays, tangents = (tuple(map(driver.array, each)) for each in (operands, steps))
-    found = driver.staged(lambda x, t: driver.jvp(example.run, x, t)[1][0])(arrays, tangents)
+
+    def tangent(arrays, tangents):
+        moving = (tuple(each[i] for i in chosen) for each in (arrays, tangents))
+        return driver.jvp(of_chosen(example.run, chosen, arrays), *moving)[1]
+
+    found = driver.staged(tangent)(arrays, tangents)
     # A central difference of a quadratic is exact at any step.
     ahead, behind = (
-        example.expected(*(x + sign * step for x, step in zip(operands, steps, strict=True)))[0]
+        example.expected(
+            *(x + sign * steps[i] if i in chosen else x for i, x in enumerate(operands))
+        )[0]
         for sign in (1, -1)
     )
     assert_close(driver.read(found), (ahead - behind) / 2)

@@ -18,7 +18,7 @@ from frameworks.catalogue import (
 from frameworks.drivers import dispatched_calls, leaves
 from support.backends import on_torch, only_on
 from support.dtypes import F32, F64, I64
-from warpfuse.declaration import DECLARED
+from warpfuse.declaration import DECLARED, run
 
 torch = pytest.importorskip("torch")
 
@@ -100,6 +100,24 @@ def test_opcheck_of_operators_without_a_gradient(backend, example, rng):
     assert set(torch.library.opcheck(overload, inputs).values()) == {"SUCCESS"}
 
 
+def planning_calls(backend):
+    """A matrix hides these from modes, since it keeps their results."""
+    pattern = backend.array([1, 0], I64), backend.array([0, 2], I64)
+
+    def plan():
+        run("sparse_survey", *pattern, format="coo", shape=(2, 3))
+        run("sparse_plan", *pattern, format="coo", shape=(2, 3), survey=())
+
+    return dispatched_calls(plan)
+
+
+@on_torch
+def test_opcheck_of_planning(backend):
+    for overload, arguments in planning_calls(backend).items():
+        checks = torch.library.opcheck(overload, arguments)
+        assert set(checks.values()) == {"SUCCESS"}
+
+
 @only_on("torch-cpu")
 def test_the_examples_reach_every_operator(backend, rng):
     reached = {op.name() for example in TYPICAL for op in calls_of(example, backend, rng)}
@@ -108,6 +126,7 @@ def test_the_examples_reach_every_operator(backend, rng):
         for each in INFERENCE + ACCUMULATING
         for op in forward_calls_of(each, backend, rng)
     }
+    reached |= {op.name() for op in planning_calls(backend)}
     assert {name.removesuffix("_copy") for name in reached} == {f"warpfuse::{n}" for n in DECLARED}
 
 

@@ -1,6 +1,7 @@
 """Matrices of PyTorch tensors. Importing this makes them pytrees."""
 
 import contextlib
+import operator
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -8,6 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch._C import _functorch
+from torch._dynamo.comptime import comptime
+from torch._dynamo.variables import builtin as dynamo_builtins
 from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch._subclasses.fake_tensor import is_fake
 from torch.autograd import forward_ad
@@ -72,8 +75,6 @@ class _PyTorch(Framework):
     def kept_plan(self, pattern: Any, transpose: bool) -> Array:
         if not torch.compiler.is_dynamo_compiling():
             return pattern.kept_plan(transpose)
-        from torch._dynamo.comptime import comptime
-
         if pattern.is_concrete:
             comptime(_plan_while_compiling)
         elif transpose not in pattern.given_plans:
@@ -108,6 +109,23 @@ def _plan_while_compiling(context: Any) -> None:
     variable = context.get_local("pattern")._i_will_not_complain_if_bc_breaks_VariableTracker()
     if variable.source is not None:
         variable.value.kept_plan(context.get_local("transpose").as_python_constant())
+
+
+# Dynamo hands `A @ x` to `__torch_function__` with its operands swapped, under the name that this
+# table gives. PyTorch 2.11 has none for `@`, which makes it look exactly like `x @ A`.
+_REFLECTED = getattr(dynamo_builtins, "BUILTIN_TO_TENSOR_RFN_MAP", None)
+_DYNAMO_TELLS_THE_ORDER = _REFLECTED is not None
+if _REFLECTED is not None:
+    _REFLECTED.setdefault(operator.matmul, torch.Tensor.__rmatmul__)
+
+
+def factors_of(function: Any, arguments: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    """The left one and the right, if a call of PyTorch's is a matrix product."""
+    if torch.compiler.is_dynamo_compiling() and not _DYNAMO_TELLS_THE_ORDER:
+        return None
+    if function.__name__ == "__rmatmul__":
+        return arguments[::-1]
+    return arguments if function.__name__ in ("matmul", "__matmul__") else None
 
 
 def _as_tuples(value: Any) -> Any:

@@ -16,7 +16,9 @@ def _fitted(call: Transpose, gradient: Array, shape: Shape) -> Array:
     """Undoes the call's broadcasting and promotion. `shape` is the factor's, but for unit axes."""
     if axes := broadcast_axes(shape, broadcast(shape, gradient.shape)):
         offset = max(len(shape) - gradient.ndim, 0)
-        gradient = run("sum", gradient, axis=[axis - offset for axis in axes], keepdims=True)
+        gradient = run(
+            "unbroadcast", gradient, axis=[axis - offset for axis in axes], keepdims=True
+        )
     if gradient.ndim > len(shape):
         gradient = gradient.reshape(gradient.shape[gradient.ndim - len(shape) :])
     gradient = call.views.cast_gradient(gradient, call.dtype)
@@ -81,5 +83,6 @@ MATMUL = Bilinear(
     lambda call: _x_gradient(call) if call.factor else _data_gradient(call), ("data", "x"), _PLANNED
 )
 SDDMM = Bilinear(_sddmm, ("u", "v"), _PLANNED)
+UNBROADCAST = Linear(lambda call: call.views.broadcast_to(call.grad, call.shape), ("x",))
 TODENSE = _transposed_by("sparse_pick", "data")
 PICK = _transposed_by("sparse_todense", "dense")
