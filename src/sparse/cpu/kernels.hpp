@@ -1,4 +1,4 @@
-// The SIMD kernels. They see only the type that they compute in, and indices that are in range.
+// The SIMD kernels. They see only the type that they compute in.
 #pragma once
 
 #include <cstdint>
@@ -17,7 +17,7 @@ struct Rows {
   T* operator[](std::int64_t row) const { return data + row * pitch; }
 };
 
-/// A few short rows of a sparse matrix.
+/// A few short rows of a sparse matrix, whose columns are in range.
 template <class T>
 struct Strip {
   static constexpr int kMostRows = 256;
@@ -33,10 +33,31 @@ struct Strip {
   [[nodiscard]] int count() const { return ends[rows - 1]; }
 };
 
+/// Rows of a CSR matrix, unchecked, and a dense vector to multiply them by.
 template <class T>
-struct ProductKernels {
-  /// out = strip·x, for one column.
-  void (*times_vector)(const Strip<T>& strip, Rows<const T> x, Rows<T> out);
+struct VectorProduct {
+  static constexpr int kLongestRow = 1024;
+  /// This many entries after a row's last must be there to read. They may be anything.
+  static constexpr int kOverrun = 4;
+
+  sparse_family::Indices starts;
+  std::int64_t rows;
+  const T* values;
+  sparse_family::Indices columns;  ///< dense
+  std::int64_t window_start;
+  std::int64_t first_entry;
+  std::int64_t end_entry;  ///< no row ends after it
+  const T* x;
+  std::int64_t x_rows;
+};
+
+/// Counts the rows that it wrote. It stops at one that is too long, or has or adjoins an index that
+/// is out of range.
+template <class T>
+using TimesVector = std::int64_t (*)(const VectorProduct<T>& product, Rows<T> out);
+
+template <class T>
+struct MatrixKernels {
   void (*times_matrix)(const Strip<T>& strip, Rows<const T> x, Rows<T> out, std::int64_t width);
   /// Copies dense columns, and tells whether all are in [0, limit), which 31 bits hold.
   bool (*copy_columns)(const sparse_family::Indices& from, int count, std::int64_t window_start,
@@ -60,7 +81,8 @@ using Dots = void (*)(ChosenRows<T> u, ChosenRows<T> v, bool conjugate_u, std::i
 template <template <class> class Row>
 using PerInexact = std::tuple<Row<float>, Row<double>, Row<Complex<float>>, Row<Complex<double>>>;
 
-const PerInexact<ProductKernels>& product_kernels();
+const PerInexact<TimesVector>& vector_kernels();
+const PerInexact<MatrixKernels>& matrix_kernels();
 const PerInexact<Dots>& dot_kernels();
 
 /// Calls `f(Tag<T>{})` for the type that a product of this dtype is computed in.

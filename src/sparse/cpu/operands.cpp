@@ -114,7 +114,7 @@ template struct Transfers<Complex<double>>;
 Packing::Packing(const Dense& dense, DType dtype, std::int64_t rows, std::int64_t width,
                  std::int64_t uses, Slot slot, std::initializer_list<const Loop*> loops)
     : dtype_(dtype), rows_(rows), width_(width), slot_(slot) {
-  if (has_dense_rows(dense, dtype, width) || uses < 2 * rows) return;
+  if ((dense.dtype == dtype && run_stride(dense, width) == 1) || uses < 2 * rows) return;
   // In doubles, because a broadcast operand may have more elements than an integer counts.
   double elements = 1;
   double span = 1;

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <initializer_list>
 
+#include "core/promotion.hpp"
 #include "sparse/cpu/kernels.hpp"
 #include "sparse/cpu/tasks.hpp"
 
@@ -16,6 +17,11 @@ inline Dense moved(Dense dense, std::int64_t offset) {
 }
 
 inline Dense as_column(const Values& values) { return {values, values.stride, 1}; }
+
+/// What a product is computed in. It may be wider than a result that the context narrows.
+inline DType product_dtype(const Operand& a, const Operand& b) {
+  return compute_dtype(promote(a.dtype, b.dtype));
+}
 
 inline bool has_signs(const Operand& operand) { return operand.conjugate || operand.negated; }
 
@@ -43,8 +49,9 @@ struct Transfers {
   static void write(Rows<const T> from, std::int64_t rows, std::int64_t width, const Dense& to);
 };
 
-/// A copy in scratch of an operand that has no dense rows, if its rows are read often enough to
-/// repay that. Otherwise they are gathered for each use. Nothing broadcast is ever expanded.
+/// A copy in scratch of an operand that kernels cannot take as it lies, if its rows are read often
+/// enough to repay that. Otherwise they are gathered for each use. Nothing broadcast is ever
+/// expanded.
 class Packing {
  public:
   /// The operand is `slot` in each of `loops`, and each of its matrices has `uses` rows read.

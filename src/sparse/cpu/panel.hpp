@@ -33,30 +33,35 @@ class Panel {
  private:
   static constexpr int kMostEntries = Strip<T>::kMostEntries;
   static constexpr std::int64_t kTileLength = (32 << 10) / sizeof(T);
+  static constexpr int kOverrun = VectorProduct<T>::kOverrun;
 
+  std::int64_t multiply_in_place(std::int64_t row, const Indices& starts, std::int64_t rows,
+                                 std::int64_t entry, std::int64_t end_entry, Rows<T> out) const;
   template <class Index>
   int take_rows(std::int64_t row, std::int64_t most, std::int64_t entry, std::int64_t end_entry);
   void multiply(std::int64_t row, int rows, std::int64_t entry, Rows<T> out);
   void multiply_gathered(Strip<T> strip, Rows<T> out);
-  void run_kernel(const Strip<T>& strip, Rows<const T> x, Rows<T> out, std::int64_t width) const;
+  void run_kernel(const Strip<T>& strip, Rows<const T> x, Rows<T> out, std::int64_t width);
   const T* read_values(std::int64_t entry, int count);
   void read_columns(std::int64_t row, std::int64_t entry, int count);
 
   const RowProduct& problem_;
-  const ProductKernels<T>& kernels_;
+  const MatrixKernels<T>& kernels_;
+  TimesVector<T> times_vector_;
   Dense values_;
   Dense x_;
   Dense out_;
   std::int64_t width_;
   /// The most entries that are summed in T.
   int longest_sum_;
-  /// Whether kernels can index x where it lies.
+  /// Whether kernels can read these where they lie.
   bool reads_x_;
+  bool reads_values_;
 
-  std::array<std::int32_t, Strip<T>::kMostRows> ends_;
+  std::array<std::int32_t, Strip<T>::kMostRows + 1> starts_;
   alignas(64) std::array<std::uint32_t, kMostEntries + Strip<T>::kLookAhead> columns_;
   alignas(64) std::array<std::int64_t, kMostEntries> indices_;
-  alignas(64) std::array<T, kMostEntries> staged_values_;
+  alignas(64) std::array<T, kMostEntries + kOverrun> staged_values_;
   alignas(64) std::array<T, kTileLength> staged_x_;
   alignas(64) std::array<T, kTileLength> staged_out_;
 };

@@ -5,6 +5,7 @@
 #include "sparse/cpu/operands.hpp"
 #include "sparse/cpu/panel.hpp"
 #include "sparse/cpu/solvers.hpp"
+#include "sparse/cpu/spread.hpp"
 
 namespace warpfuse::cpu::sparse {
 namespace {
@@ -13,7 +14,7 @@ constexpr std::int64_t kNoRow = -1;
 
 struct Schedule {
   explicit Schedule(const RowProduct& problem)
-      : dtype(compute_dtype(problem.out.dtype)),
+      : dtype(product_dtype(problem.values, problem.x)),
         packing(problem.x, dtype, problem.rows.column_count, problem.width, problem.rows.count, kIn,
                 {&problem.batch}),
         panel_width(std::min(problem.width, kPanelWidth)),
@@ -136,6 +137,12 @@ class Jobs {
   std::int64_t* part_rows_;
 };
 
+bool spreads(const RowProduct& problem) { return problem.width == 1 && problem.order.given(); }
+
+ScatterProduct unplanned(const RowProduct& problem) {
+  return {static_cast<const Factors&>(problem), problem.source, problem.transposed};
+}
+
 void run(const RowProduct& problem, const Schedule& schedule, Room& room) {
   visit_product(schedule.dtype, [&]<class T>(Tag<T>) { Jobs<T>(problem, schedule, room).run(); });
 }
@@ -148,6 +155,7 @@ namespace warpfuse::cpu {
 template <>
 void solve(const Context& context, const sparse::RowProduct& problem) {
   using namespace sparse;
+  if (spreads(problem)) return spread(context, unplanned(problem));
   const Schedule schedule(problem);
   Room room(context, schedule.bytes());
   if (schedule.packing.bytes() == 0 && !has_signs(problem.x)) return run(problem, schedule, room);
@@ -159,7 +167,10 @@ void solve(const Context& context, const sparse::RowProduct& problem) {
 
 template <>
 std::size_t scratch_needed(const sparse::RowProduct& problem) {
-  return problem.empty() ? 0 : sparse::Room::needed(sparse::Schedule(problem).bytes());
+  using namespace sparse;
+  if (problem.empty()) return 0;
+  return spreads(problem) ? spread_scratch(unplanned(problem))
+                          : Room::needed(Schedule(problem).bytes());
 }
 
 }  // namespace warpfuse::cpu

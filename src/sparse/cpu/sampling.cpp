@@ -5,7 +5,6 @@
 #include "core/accumulator.hpp"
 #include "core/dispatch.hpp"
 #include "core/indexer.hpp"
-#include "core/promotion.hpp"
 #include "sparse/cpu/operands.hpp"
 #include "sparse/cpu/places.hpp"
 
@@ -17,7 +16,7 @@ constexpr std::int64_t kLongestDot = 512;
 
 struct Packings {
   explicit Packings(const Sampling& problem)
-      : dtype(compute_dtype(problem.out.dtype)),
+      : dtype(product_dtype(problem.u, problem.v)),
         u(problem.u, dtype, problem.entries.row_count, problem.depth, problem.entries.count,
           kValues, {&problem.batch, &problem.summed}),
         v(problem.v, dtype, problem.entries.column_count, problem.depth, problem.entries.count, kIn,

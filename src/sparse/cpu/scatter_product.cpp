@@ -1,10 +1,11 @@
-// A product with no plan. Each pattern of the batch is put in CSR form, and multiplied as such.
+// A product with no plan. For several columns, each pattern of the batch is put in CSR form first.
 #include <atomic>
 
 #include "core/indexer.hpp"
 #include "sparse/cpu/operands.hpp"
 #include "sparse/cpu/places.hpp"
 #include "sparse/cpu/solvers.hpp"
+#include "sparse/cpu/spread.hpp"
 
 namespace warpfuse::cpu::sparse {
 namespace {
@@ -24,6 +25,12 @@ bool ascends(const Indices& rows, std::int64_t count, std::int64_t row_count) {
   return !falls;
 }
 
+bool is_csr(const ScatterProduct& problem) {
+  return problem.entries.format == Format::csr && !problem.transposed;
+}
+
+bool spreads(const ScatterProduct& problem) { return problem.width == 1 && !is_csr(problem); }
+
 /// The steps for one pattern, and for all the products that share it.
 class Reduction {
  public:
@@ -33,7 +40,7 @@ class Reduction {
       (moves ? patterns_ : sharing_).push_back(dim);
     }
     sharing_ = folded(sharing_);
-    if (is_csr()) return;
+    if (is_csr(problem_)) return;
     const std::int64_t count = problem.entries.count;
     order_at_ = round_up((problem.out_rows() + 1) * index_width(count), 8);
     columns_at_ = order_at_ + round_up(count * index_width(count), 8);
@@ -43,7 +50,7 @@ class Reduction {
   [[nodiscard]] std::size_t scratch() const {
     const Ordering sorting{.entries = problem_.entries,
                            .transposed = problem_.transposed,
-                           .sorted = is_csr(),
+                           .sorted = is_csr(problem_),
                            .starts = {},
                            .columns = {},
                            .order = {}};
@@ -69,10 +76,6 @@ class Reduction {
   }
 
  private:
-  [[nodiscard]] bool is_csr() const {
-    return problem_.entries.format == Format::csr && !problem_.transposed;
-  }
-
   /// With the caller's index arrays.
   [[nodiscard]] RowProduct product_at(const Offsets& offsets) const {
     RowProduct product;
@@ -95,7 +98,7 @@ class Reduction {
   void multiply(const Context& context, const Offsets& offsets, Room& room) const {
     RowProduct product = product_at(offsets);
     Entries& rows = product.rows;
-    if (!is_csr()) {
+    if (!is_csr(problem_)) {
       const int width = index_width(rows.count);
       const Ordering sorting{
           .entries = product.source,
@@ -130,12 +133,15 @@ namespace warpfuse::cpu {
 
 template <>
 void solve(const Context& context, const sparse::ScatterProduct& problem) {
+  if (sparse::spreads(problem)) return sparse::spread(context, problem);
   sparse::Reduction(problem).run(context);
 }
 
 template <>
 std::size_t scratch_needed(const sparse::ScatterProduct& problem) {
-  return problem.empty() ? 0 : sparse::Reduction(problem).scratch();
+  using namespace sparse;
+  if (problem.empty()) return 0;
+  return spreads(problem) ? spread_scratch(problem) : Reduction(problem).scratch();
 }
 
 }  // namespace warpfuse::cpu

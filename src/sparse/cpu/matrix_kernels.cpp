@@ -1,11 +1,10 @@
-// Multiplies a strip by a vector or by a matrix.
+// Multiplies a strip by a matrix.
 #include <algorithm>
-#include <array>
 
 #include "sparse/cpu/kernels.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "sparse/cpu/product_kernels.cpp"
+#define HWY_TARGET_INCLUDE "sparse/cpu/matrix_kernels.cpp"
 #include <hwy/foreach_target.h>
 
 #include "cpu/simd-inl.hpp"
@@ -44,46 +43,6 @@ bool copy_columns(const sparse_family::Indices& from, int count, std::int64_t wi
         return static_cast<std::uint32_t>(column);
       });
   return limit > largest && all_bits <= UINT32_MAX;
-}
-
-/// x is read in one loop over the whole strip. With no row's end to mispredict, the processor keeps
-/// as many cache misses in flight as it can.
-template <class T>
-void times_vector(const Strip<T>& strip, Rows<const T> x, Rows<T> out) {
-  using S = Simd<T>;
-  constexpr int kStep = 2 * S::kWidth;
-  using Bits = hwy::MakeUnsigned<Real<T>>;
-  static constexpr auto kMasks = [] {
-    std::array<Bits, 4 * S::kLanes> masks{};
-    std::fill_n(masks.begin(), 2 * S::kLanes, ~Bits{0});
-    return masks;
-  }();
-
-  alignas(64) std::array<T, Strip<T>::kMostEntries + kStep> terms;
-  const int count = strip.count();
-  const T* HWY_RESTRICT values = strip.values;
-  const std::uint32_t* HWY_RESTRICT columns = strip.columns;
-  if (x.pitch == 1) {
-    for (int e = 0; e < count; ++e) terms[e] = values[e] * x.data[columns[e]];
-  } else {
-    for (int e = 0; e < count; ++e) terms[e] = values[e] * *x[columns[e]];
-  }
-  std::fill_n(&terms[count], kStep, T{});
-
-  // A row's last two vectors are masked, so short rows of any length take the same branches.
-  const hn::RebindToUnsigned<decltype(S::kTag)> bits;
-  for (std::int64_t row = 0, e = 0; row < strip.rows; ++row) {
-    const std::int64_t end = strip.ends[row];
-    auto sum = S::zero();
-    for (; e + kStep < end; e += kStep) sum += S::load(&terms[e]) + S::load(&terms[e + S::kWidth]);
-    const Bits* masks = &kMasks[(kStep - (end - e)) * S::kParts];
-    const auto masked = [&](int vector) {
-      return hn::And(S::load(&terms[e + vector * S::kWidth]),
-                     hn::BitCast(S::kTag, hn::LoadU(bits, masks + vector * S::kLanes)));
-    };
-    *out[row] = S::total(sum + (masked(0) + masked(1)));
-    e = end;
-  }
 }
 
 /// sums += value·x, for `Vectors` vectors.
@@ -153,11 +112,11 @@ void times_matrix(const Strip<T>& strip, Rows<const T> x, Rows<T> out, std::int6
 }
 
 template <class T>
-constexpr ProductKernels<T> kKernels{times_vector<T>, times_matrix<T>, copy_columns};
+constexpr MatrixKernels<T> kKernels{times_matrix<T>, copy_columns};
 
 }  // namespace
 
-PerInexact<ProductKernels> product_table() {
+PerInexact<MatrixKernels> matrix_table() {
   return {kKernels<float>, kKernels<double>, kKernels<Complex<float>>, kKernels<Complex<double>>};
 }
 
@@ -166,6 +125,6 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace warpfuse::cpu::sparse {
-WARPFUSE_DISPATCH_TABLE(product_kernels, product_table)
+WARPFUSE_DISPATCH_TABLE(matrix_kernels, matrix_table)
 }  // namespace warpfuse::cpu::sparse
 #endif

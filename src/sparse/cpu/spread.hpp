@@ -1,0 +1,17 @@
+// A product with one column, in the entries' own order.
+//
+// Reading values through a plan's `order` misses the cache for each of them, which took 3 to 7
+// times as long as adding each term where it belongs.
+#pragma once
+
+#include <cstddef>
+
+#include "sparse/problems.hpp"
+#include "warpfuse/context.hpp"
+
+namespace warpfuse::cpu::sparse {
+
+void spread(const Context& context, const sparse_family::ScatterProduct& problem);
+std::size_t spread_scratch(const sparse_family::ScatterProduct& problem);
+
+}  // namespace warpfuse::cpu::sparse

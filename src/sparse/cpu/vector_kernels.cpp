@@ -1,0 +1,115 @@
+// Multiplies rows by a vector. One pass decodes, checks, gathers and adds, so that the waits for
+// the matrix and for x overlap: separate passes over a strip took 1.2 to 1.5 times as long.
+#include <algorithm>
+#include <array>
+
+#include "sparse/cpu/kernels.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "sparse/cpu/vector_kernels.cpp"
+#include <hwy/foreach_target.h>
+
+#include "cpu/simd-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace warpfuse::cpu::sparse::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using cpu::HWY_NAMESPACE::Simd;
+using sparse_family::Window;
+
+/// Entries between the one being read and the one being prefetched.
+constexpr int kAhead = 384;
+
+/// By plain loads, which on many processors beat the gather instructions.
+template <class T, class D>
+HWY_INLINE hn::Vec<D> gather(const T* x, const std::uint64_t* columns) {
+  using S = Simd<T, D>;
+  if constexpr (S::kWidth == 1) {
+    return S::load(x + columns[0]);
+  } else {
+    return hn::Combine(D(), gather<T, hn::Half<D>>(x, columns + S::kWidth / 2),
+                       gather<T, hn::Half<D>>(x, columns));
+  }
+}
+
+/// A row's last group runs on into the next row, and is masked: a row then has one branch to
+/// mispredict. Groups of eight were no faster than those of four.
+template <class T, class Index>
+std::int64_t multiply_rows(const VectorProduct<T> product, Rows<T> out) {
+  using D = hn::CappedTag<Real<T>, VectorProduct<T>::kOverrun * Simd<T>::kParts>;
+  using S = Simd<T, D>;
+  using Bits = hwy::MakeUnsigned<Real<T>>;
+  static constexpr auto kMasks = [] {
+    std::array<Bits, 2 * S::kLanes> masks{};
+    std::fill_n(masks.begin(), S::kLanes, ~Bits{0});
+    return masks;
+  }();
+
+  // A window that is moved to lie within x still holds its columns, and needs one comparison.
+  const std::int64_t x_first =
+      sizeof(Index) > 2 ? 0
+                        : std::max<std::int64_t>(
+                              std::min(product.window_start, product.x_rows - Window::kColumns), 0);
+  const T* x = product.x + x_first;
+  const std::uint64_t x_rows = product.x_rows - x_first;
+  const Index* columns = product.columns.template as<Index>();
+  auto signs = S::zero();
+  if constexpr (kIsComplex<T>) signs = S::cross_signs(false);
+
+  std::array<std::uint64_t, S::kWidth> group;
+  const auto decode = [&](std::int64_t e) {
+    __builtin_prefetch(product.values + e + kAhead);
+    __builtin_prefetch(columns + e + kAhead);
+    for (int i = 0; i < S::kWidth; ++i) {
+      group[i] = static_cast<Index>(columns[e + i] - x_first);
+      if (HWY_UNLIKELY(group[i] >= x_rows)) return false;
+    }
+    return true;
+  };
+  const auto terms = [&](std::int64_t e) {
+    return S::multiply(S::load(product.values + e), gather<T, D>(x, group.data()), signs);
+  };
+
+  for (std::int64_t row = 0, e = product.first_entry; row < product.rows; ++row) {
+    const std::int64_t end = product.starts[row + 1];
+    if (end > product.end_entry || !sparse_family::in_range(end - e, product.kLongestRow + 1)) {
+      return row;
+    }
+    auto sum = S::zero();
+    for (; e < end - S::kWidth; e += S::kWidth) {
+      if (!decode(e)) return row;
+      sum += terms(e);
+    }
+    if (!decode(e)) return row;
+    const auto mask =
+        hn::LoadU(hn::RebindToUnsigned<D>(), &kMasks[(S::kWidth - (end - e)) * S::kParts]);
+    *out[row] = S::total(sum + hn::And(terms(e), hn::BitCast(D(), mask)));
+    e = end;
+  }
+  return product.rows;
+}
+
+template <class T>
+std::int64_t times_vector(const VectorProduct<T>& product, Rows<T> out) {
+  if (product.columns.width == 2) return multiply_rows<T, std::uint16_t>(product, out);
+  if (product.columns.width == 4) return multiply_rows<T, std::int32_t>(product, out);
+  return multiply_rows<T, std::int64_t>(product, out);
+}
+
+}  // namespace
+
+PerInexact<TimesVector> vector_table() {
+  return {times_vector<float>, times_vector<double>, times_vector<Complex<float>>,
+          times_vector<Complex<double>>};
+}
+
+}  // namespace warpfuse::cpu::sparse::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace warpfuse::cpu::sparse {
+WARPFUSE_DISPATCH_TABLE(vector_kernels, vector_table)
+}  // namespace warpfuse::cpu::sparse
+#endif
