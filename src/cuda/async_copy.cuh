@@ -66,15 +66,4 @@ __device__ __forceinline__ void prefetch_to_l2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
-/// The whole 16-byte words of a range, by one thread. It does nothing before Hopper.
-__device__ __forceinline__ void prefetch_range_to_l2(const void* address, int bytes) {
-#if __CUDA_ARCH__ >= 900
-  const int lead = static_cast<int>(-reinterpret_cast<std::uintptr_t>(address) % 16);
-  if (bytes < lead + 16) return;
-  asm volatile(
-      "cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(static_cast<const char*>(address) + lead),
-      "r"((bytes - lead) & ~15));
-#endif
-}
-
 }  // namespace warpfuse::cuda

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "core/element_access.hpp"
+#include "cuda/async_copy.cuh"
 #include "cuda/tiling.hpp"
 #include "sparse/problems.hpp"
 
@@ -75,6 +76,38 @@ struct StoredLane {
   __device__ __forceinline__ Computed<Stored> operator[](int i) const {
     return convert<Computed<Stored>>(__builtin_bit_cast(Pack<Stored, Width>, bits).elements[i]);
   }
+
+  __device__ __forceinline__ void add_times(Computed<Stored> factor,
+                                            Lane<Computed<Stored>, Width>& sums) const {
+#pragma unroll
+    for (int i = 0; i < Width; ++i) sums.at[i] = sums.at[i] + factor * (*this)[i];
+  }
+};
+
+/// Finds the rows of a dense operand.
+template <class Stored, class Index>
+class RowFinder {
+ public:
+  __device__ __forceinline__ RowFinder(const Stored* first, std::int64_t row_stride)
+      : first_(first), row_bytes_(static_cast<Index>(row_stride * sizeof(Stored))) {
+    // With a stride that it knows all lanes share, ptxas makes three instructions of one.
+    if constexpr (sizeof(Index) == 4) row_bytes_ = static_cast<Index>(cuda::per_lane(row_bytes_));
+  }
+
+  __device__ __forceinline__ const Stored* operator[](Index row) const {
+    const char* address = reinterpret_cast<const char*>(first_);
+    if constexpr (sizeof(Index) == 8) {
+      address += row * row_bytes_;
+    } else {
+      asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(address) : "r"(row), "r"(row_bytes_));
+      __builtin_assume(__isGlobal(address));
+    }
+    return reinterpret_cast<const Stored*>(address);
+  }
+
+ private:
+  const Stored* first_;
+  Index row_bytes_;
 };
 
 template <class Stored>

@@ -25,11 +25,11 @@ join_rows(const __grid_constant__ JoinParams params) {
   const std::int64_t warp = cuda::global_thread() / kWarp;
   const bool exists = warp < params.warps;
   const Place place = p.place(exists ? static_cast<int>(warp >> params.warps_log2) : 0);
+  const int share = place.first_share;
   // The product awaited whoever wrote the cuts before it let this kernel start.
-  const Cut cut = p.cut(place.share + 1);
-  const bool begins_row = exists && p.boundary(cut, place.share + 1).splits_row &&
-                          cut.row < p.rows.row_count &&
-                          cut.begin + cut.row >= std::int64_t{place.share} * p.step;
+  const Cut cut = p.cut(share + 1);
+  const bool begins_row = exists && p.boundary(cut, share + 1).splits_row &&
+                          cut.begin + cut.row >= std::int64_t{share} * p.step;
   const auto last =
       begins_row ? static_cast<int>(clamped((cut.end - 1 + cut.row) / p.step, 0, p.shares - 1)) : 0;
   cuda::await_predecessor();
@@ -42,13 +42,13 @@ join_rows(const __grid_constant__ JoinParams params) {
   for (int column = group * columns + (lane & (columns - 1)); column < p.slices.width;
        column += columns << params.warps_log2) {
     T sum{};
-    for (int first = place.share + (lane >> params.columns_log2); first <= last;
+    for (int first = share + (lane >> params.columns_log2); first <= last;
          first += piece_lanes * kPiecesAtOnce) {
       T pieces[kPiecesAtOnce] = {};
 #pragma unroll
       for (int i = 0; i < kPiecesAtOnce; ++i) {
-        const int share = first + i * piece_lanes;
-        if (share <= last) pieces[i] = p.piece<T>(place.panel, share, share == place.share)[column];
+        const int other = first + i * piece_lanes;
+        if (other <= last) pieces[i] = p.piece<T>(place.panel, other, other == share)[column];
       }
       T batch{};
 #pragma unroll
@@ -57,7 +57,7 @@ join_rows(const __grid_constant__ JoinParams params) {
     }
     for (int mask = columns; mask < kWarp; mask *= 2) sum = sum + cuda::shuffle_xor(sum, mask);
     if (lane >= columns || place.first_column + column >= p.width) continue;
-    Stored* address = p.out.as<Stored>() + place.offsets[kOut] + cut.row * p.out.row_stride +
+    Stored* address = p.out.as<Stored>() + place.out + cut.row * p.out.row_stride +
                       (place.first_column + column) * p.out.column_stride;
     if (p.out.conjugate) sum = conjugate(sum);
     if (p.adds_to_out) sum = convert<T>(load(address)) + sum;
@@ -75,7 +75,7 @@ void join_pieces(const Context& context, const RowPass& pass) {
   const int spread = plan.product.longest_row > 32 * plan.step ? 3 : 5;
   const int columns_log2 = std::min(slice_log2, tunable("J_COLUMNS", blocks <= 1024 ? spread : 5));
   const int warps_log2 = blocks <= 4096 ? slice_log2 - columns_log2 : 0;
-  const JoinParams params{RowParams(pass), columns_log2, warps_log2, blocks << warps_log2};
+  const JoinParams params{RowParams(pass, 1), columns_log2, warps_log2, blocks << warps_log2};
   visit_values(plan.product.out.dtype, [&]<class Stored>(Tag<Stored>) {
     cuda::Launcher{context}(join_rows<Stored>, {ceil_div(params.warps, cuda::kWarpsPerBlock)},
                             params);

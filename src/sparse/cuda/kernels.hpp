@@ -15,7 +15,7 @@ void fill_with_zeros(const Context& context, const Dense& dense, std::int64_t ro
 /// Makes the copy, if there is one, and points `operand` at it until the end of the scope.
 class StagedCopy {
  public:
-  StagedCopy(const Context& context, const Staging& staging, Dense& operand)
+  StagedCopy(const Context& context, const Staging& staging, Operand& operand)
       : scratch_(context, staging.bytes) {
     if (staging.bytes == 0) return;
     Copy copy = staging.copy;

@@ -43,6 +43,7 @@ template <>
 void solve(const Context& context, const RowProduct& problem) {
   RowSchedule plan = schedule(problem);
   const Entries& rows = problem.rows;
+  const StagedCopy values(context, plan.values, plan.product.values);
   const StagedCopy x(context, plan.x, plan.product.x);
   const Scratch cuts(context, plan.cut_bytes());
   const Scratch pieces(context, plan.piece_bytes());

@@ -84,7 +84,7 @@ template <class Stored, int Width, class Index>
 __global__ void __launch_bounds__(kBlock, 3)
 scatter_matrix(const __grid_constant__ ScatterParams p) {
   using T = Computed<Stored>;
-  using Mark = std::int64_t;  // the target, plus 1
+  using Mark = std::int64_t;  // the target plus 1, or -1 to drop the sums of padding
   extern __shared__ uint4 storage[];
   const StagedEntries<T, Index, Mark> staged(storage, kTileEntries);
   const auto [rest, slice] = p.by_slices.divide(blockIdx.x);
@@ -103,20 +103,23 @@ scatter_matrix(const __grid_constant__ ScatterParams p) {
                          (threadIdx.x + 1) % stretch != 0;
     const int slot = staged.slot(tile.place(i));
     staged.values[slot] = moves.values[i];
-    staged.sources[slot] = static_cast<Index>(moves.sources[i]);
-    staged.marks[slot] = goes_on ? 0 : moves.targets[i] + 1;
+    staged.sources[slot] = static_cast<Index>(max(moves.sources[i], std::int64_t{0}));
+    staged.marks[slot] = goes_on ? 0 : moves.targets[i] < 0 ? -1 : moves.targets[i] + 1;
   }
   __syncthreads();
 
   const std::int64_t column = slice * p.slices.width + team.lane * Width;
   const LaneOut<T> out(p.out, p.aligned_out, offsets[kOut], column, p.width,
                        std::integral_constant<int, Width>{});
-  const Stored* x =
-      p.x.as<Stored>() + offsets[kIn] + (column < p.width ? column : 0) * p.x.column_stride;
-  walk<Stored, Width, kGathersAtOnce>(
-      staged, team.first(), min(team.first() + team.run, tile.size()), x,
-      static_cast<Index>(p.x.row_stride * sizeof(Stored)),
-      [&](Mark mark, const Lane<T, Width>& sums) { out.add(mark - 1, sums); });
+  const RowFinder<Stored, Index> x(
+      p.x.as<Stored>() + offsets[kIn] + (column < p.width ? column : 0) * p.x.column_stride,
+      p.x.row_stride);
+  walk<Stored, Width, kGathersAtOnce>(staged, team.first(),
+                                      min(team.first() + team.run, tile.size()), x,
+
+                                      [&](Mark mark, const Lane<T, Width>& sums) {
+                                        if (mark > 0) out.add(mark - 1, sums);
+                                      });
 }
 
 void scatter(const Context& context, const ScatterSchedule& plan, DType dtype) {
@@ -160,7 +163,7 @@ void solve(const Context& context, const ScatterProduct& problem) {
   const Scratch sums(context, plan.sum_bytes);
   if (plan.sum_bytes > 0) product.out.data = plan.rounding.from.data = sums.as();
   fill_with_zeros(context, product.out, product.out_rows(), product.width, product.batch);
-  if (product.entries.count > 0) scatter(context, plan, problem.out.dtype);
+  if (product.entries.count > 0 && product.x_rows() > 0) scatter(context, plan, problem.out.dtype);
   if (plan.sum_bytes > 0) run(context, plan.rounding);
 }
 

@@ -44,21 +44,22 @@ void share_vector_product(RowSchedule& plan, std::int64_t items, int unit) {
   const std::int64_t work = saturated(items, plan.panels);
   const int most_threads = computed_size(plan.product.out) <= 4 ? 1024 : 256;
   const bool small = work <= 1 << 21;
-  plan.threads = power_of_two_in(work / (2 * kMultiprocessors * kTermsPerLane), 64, kBlock);
+  plan.threads = power_of_two_in(work / (2 * kMultiprocessors * kGroup), 64, kBlock);
   if (small && longest <= 16384) {
-    plan.threads = power_of_two_in(longest / (2 * kTermsPerLane), plan.threads, most_threads);
+    plan.threads = power_of_two_in(longest / (2 * kGroup), plan.threads, most_threads);
   }
   plan.threads = tunable("V_THREADS", plan.threads);
-  const int terms = plan.threads * kTermsPerLane;
-  // A share starts up to a warp's width early, to align its loads, and finishes its last row.
-  const int slack = kWarp + static_cast<int>(std::min<std::int64_t>(longest, terms / 10));
+  const int terms = plan.threads * kGroup;
+  // A share starts up to a group early, to align its loads, and finishes its last row.
+  const int slack = kGroup + static_cast<int>(std::min<std::int64_t>(longest, terms / 10));
   plan.step = std::max((terms - slack) / unit, 1) * unit;
   if (small) {
     plan.step = static_cast<int>(
         std::min<std::int64_t>(plan.step, round_up(std::max<std::int64_t>(work / 100, 256), unit)));
   }
   plan.step = tunable("V_STEP", plan.step);
-  plan.whole_rows = tunable("V_WHOLE", longest <= 16384 ? 16384 : terms - plan.step - kWarp);
+  plan.whole_rows = tunable("V_WHOLE", longest <= 16384 ? 16384 : terms - plan.step - kGroup);
+  plan.shares_per_block = tunable("V_SHARES", work > 1 << 23 ? 4 : 1);
 }
 
 void share_matrix_product(RowSchedule& plan, std::int64_t items, int unit) {
@@ -112,6 +113,10 @@ RowSchedule schedule(const RowProduct& problem) {
   gather_signs(product.values, product.x, product.out);
   plan.x = stage(product.x, {&product.batch},
                  {rows.column_count, product.width, product.out.dtype, rows.count, kIn});
+  Dense values{product.values, product.values.stride, 1};
+  plan.values =
+      stage(values, {&product.batch}, {rows.count, 1, product.out.dtype, rows.count, kValues});
+  product.values = {values, values.row_stride};
   plan.slices = slicing(product.width, product.out.dtype, plan.x.packed, tunable("M_LANES", kWarp));
   plan.panels = plan.slices.count * iteration_count(product.batch);
 

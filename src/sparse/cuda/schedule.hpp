@@ -11,10 +11,9 @@ namespace warpfuse::sparse_family {
 
 int tunable(const char* name, int value);  // TUNING
 
-/// A lane of the vector kernel adds up this many neighbouring terms. An odd number spreads the
-/// lanes over the banks of shared memory.
-inline constexpr int kTermsPerLane = 7;
-inline constexpr int kTermsPerWarp = kTermsPerLane * cuda::kWarp;
+/// A thread of a product by rows reads a *group* of this many neighbouring entries.
+inline constexpr int kGroup = 8;
+inline constexpr int kMostSharesPerBlock = 8;
 
 /// A team of the matrix kernels has this many rows of x in flight.
 inline constexpr int kGathersAtOnce = 8;
@@ -30,13 +29,15 @@ struct Slicing {
 /// One block takes one *share* of the items (cuts.hpp), for one *panel*: a slice of one matrix of
 /// the batch. A share leaves its *pieces* of split rows in scratch, and a second kernel joins them.
 struct RowSchedule {
-  /// The problem as the kernels get it, but for the address of a staged x.
+  /// The problem as the kernels get it, but for the addresses of what is staged.
   RowProduct product;
+  Staging values;
   Staging x;
   Slicing slices;
   int threads = cuda::kBlock;
   int step = 0;  ///< items in a share
   std::int64_t shares = 0;
+  int shares_per_block = 1;
   int whole_rows = 0;  ///< see `boundary_at`
   bool joins = false;
   std::int64_t panels = 0;
@@ -48,6 +49,7 @@ struct RowSchedule {
   /// then gather those terms from the L2 cache.
   std::int64_t terms_at_once = 0;
 
+  [[nodiscard]] std::int64_t blocks_per_panel() const { return ceil_div(shares, shares_per_block); }
   [[nodiscard]] std::int64_t cut_bytes() const;
   [[nodiscard]] std::int64_t piece_bytes() const;
   [[nodiscard]] std::int64_t term_bytes() const;

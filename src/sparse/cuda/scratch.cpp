@@ -72,8 +72,9 @@ template <>
 std::size_t scratch_needed(const RowProduct& problem) {
   if (problem.empty()) return 0;
   const RowSchedule plan = schedule(problem);
-  return workspace_bytes(plan.x.bytes) + workspace_bytes(plan.cut_bytes()) +
-         workspace_bytes(plan.piece_bytes()) + workspace_bytes(plan.term_bytes());
+  return workspace_bytes(plan.values.bytes) + workspace_bytes(plan.x.bytes) +
+         workspace_bytes(plan.cut_bytes()) + workspace_bytes(plan.piece_bytes()) +
+         workspace_bytes(plan.term_bytes());
 }
 
 template <>

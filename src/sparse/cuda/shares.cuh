@@ -1,20 +1,23 @@
-// What a block of a product by rows finds out about its share of the work.
+// What a block of a product by rows finds out about its shares of the work.
 #pragma once
 
-#include "cuda/async_copy.cuh"
+#include "cuda/bulk_prefetch.cuh"
 #include "cuda/launch.cuh"
+#include "cuda/warp.cuh"
 #include "sparse/cuda/batch.cuh"
 #include "sparse/cuda/elements.cuh"
 #include "sparse/cuda/kernels.hpp"
 
 namespace warpfuse::sparse_family {
 
-/// Within the arrays, whatever the cuts hold.
-struct Share {
-  std::int64_t first_row;
+/// Within the arrays, whatever the cuts hold. It counts entries from `first_entry`, which is up to
+/// a group early, so that loads are aligned.
+struct alignas(16) Share {
   std::int64_t first_entry;
+  std::int64_t first_row;
   int rows;
-  int entries;
+  int begin;
+  int end;
   bool continues_row;  ///< its first row began in an earlier share
   bool leaves_row;     ///< its last row ends in a later one
 
@@ -25,12 +28,21 @@ struct Share {
   }
 };
 
-/// Where a block works.
-struct Place {
-  int share;
-  int panel;  ///< within the launch
+/// The entries of one of a share's rows.
+struct Span {
+  int begin;
+  int end;
+};
+
+/// Where a block works. Offsets are of the panel's matrix.
+struct alignas(16) Place {
+  std::int64_t values;
+  std::int64_t x;
+  std::int64_t out;
   std::int64_t first_column;
-  Offsets offsets;
+  int first_share;
+  int shares;
+  int panel;  ///< within the launch
 };
 
 struct RowParams {
@@ -38,109 +50,114 @@ struct RowParams {
   Window window;
   Indices order;
   bool columns_follow_order;
+  /// Whether a group of these moves in wide loads.
+  bool packed_columns;
+  bool packed_values;
+  bool aligned_out;
   Values values;
+  int value_bytes;
   Dense x;
   Dense out;
   std::int64_t width;
+  Slicing slices;
+  int step;
+  int whole_rows;
+  void* pieces;
+  std::int64_t first_column;
+  bool adds_to_out;
+
   const Cut* cuts;
   std::int64_t last_cut;
   int cuts_per_share;
-  int step;
-  int whole_rows;
   int shares;
-  int lookahead;
-  void* pieces;
-  Slicing slices;
+  int shares_per_block;
+  int early_blocks;
+  int prefetches;
   bool by_panels;
   SmallDivisor by_inner;
   Divisor by_slices;
   std::int64_t first_panel;
-  std::int64_t first_column;
-  bool adds_to_out;
-  bool aligned_out;
   BatchIndexer batch;
 
-  explicit RowParams(const RowPass& pass) : RowParams(pass, pass.plan, pass.plan.product) {}
+  RowParams(const RowPass& pass, int shares_per_block)
+      : RowParams(pass, pass.plan, pass.plan.product, shares_per_block) {}
 
   __device__ __forceinline__ Place place(int block) const {
     const auto [outer, inner] = by_inner.divide(block);
     const int panel = by_panels ? outer : inner;
+    const int first_share = (by_panels ? inner : outer) * shares_per_block;
     const auto [matrix, slice] = by_slices.divide(first_panel + panel);
-    return {by_panels ? inner : outer, panel, slice * slices.width, offsets_of(batch, matrix)};
+    const Offsets offsets = offsets_of(batch, matrix);
+    return {offsets[kValues],
+            offsets[kIn],
+            offsets[kOut],
+            slice * slices.width,
+            first_share,
+            min(shares_per_block, shares - first_share),
+            panel};
   }
 
-  /// It bypasses the L1 cache, because it may be read before the predecessor has written it.
+  /// The one before a share. It bypasses the L1 cache, because it may be read too early.
   __device__ __forceinline__ Cut cut(int share) const {
-    const std::int64_t index = std::int64_t{share} * cuts_per_share;
-    const Cut& stored = cuts[index < last_cut ? index : last_cut];
-    return {clamped(__ldcg(&stored.row), 0, rows.row_count),
-            clamped(__ldcg(&stored.begin), 0, rows.count),
-            clamped(__ldcg(&stored.end), 0, rows.count)};
+    const Cut& stored = cuts[min(std::int64_t{share} * cuts_per_share, last_cut)];
+    return {__ldcg(&stored.row), __ldcg(&stored.begin), __ldcg(&stored.end)};
+  }
+
+  __device__ __forceinline__ bool is_sound(const Cut& cut) const {
+    return in_range(cut.row, rows.row_count) && in_range(cut.end, rows.count + 1) &&
+           in_range(cut.begin, cut.end + 1);
   }
 
   __device__ __forceinline__ Boundary boundary(const Cut& cut, int share) const {
-    return boundary_at(cut, std::int64_t{share} * step, whole_rows);
+    if (is_sound(cut)) return boundary_at(cut, std::int64_t{share} * step, whole_rows);
+    return {rows.row_count, in_range(cut.begin, rows.count) ? cut.begin : rows.count, false};
   }
 
-  __device__ __forceinline__ Share share(int index) const {
-    const Cut before = cut(index);
-    const Cut after = cut(index + 1);
-    const Boundary from = boundary(before, index);
-    const Boundary to = boundary(after, index + 1);
-    const std::int64_t end_row = clamped(to.row + (to.splits_row ? 1 : 0), 0, rows.row_count);
-    const auto row_count = static_cast<int>(clamped(end_row - from.row, 0, step + 1));
-    const auto entries = static_cast<int>(clamped(to.entry - from.entry, 0, step + whole_rows));
-    return {from.row,        from.entry,   row_count, row_count == 0 ? 0 : entries,
-            from.splits_row, to.splits_row};
+  /// By a whole warp, of which each lane has the cut before its own share.
+  __device__ __forceinline__ Share share(const Cut& cut, int index) const {
+    const Boundary from = boundary(cut, index);
+    const std::int64_t end_row = cuda::shuffle_down(from.row + (from.splits_row ? 1 : 0), 1);
+    const std::int64_t end_entry = cuda::shuffle_down(from.entry, 1);
+    const bool leaves_row = cuda::shuffle_down(int{from.splits_row}, 1) != 0;
+    const bool sound = in_range(end_row - from.row, step + 2) &&
+                       in_range(end_entry - from.entry, step + whole_rows + 1);
+    const int lead = static_cast<int>(from.entry) & (kGroup - 1);
+    return {from.entry - lead,
+            from.row,
+            sound ? static_cast<int>(end_row - from.row) : 0,
+            lead,
+            lead + (sound ? static_cast<int>(end_entry - from.entry) : 0),
+            from.splits_row,
+            leaves_row};
   }
-
-  /// The entries of one of the share's rows, counted from the share's first.
-  struct Span {
-    int begin;
-    int end;
-  };
 
   /// Only the first and last rows can reach far outside the share, so low words are enough.
-  __device__ __forceinline__ Span span(const Share& share, int row) const {
-    const std::int64_t words = rows.rows.stride * (rows.rows.width / 4);
-    const unsigned* low = rows.rows.as<unsigned>() + (share.first_row + row) * words;
-    const auto first = static_cast<unsigned>(share.first_entry);
-    const auto entries = static_cast<unsigned>(share.entries);
-    unsigned begin = row < share.rows ? first : first + entries;
-    unsigned end = first + entries;
-    if (row > 0 && row < share.rows) begin = low[0];
-    if (row + 1 < share.rows) end = low[words];
-    return {static_cast<int>(min(begin - first, entries)),
-            static_cast<int>(min(end - first, entries))};
+  __device__ __forceinline__ Span raw_span(const Share& share, int row) const {
+    const std::int64_t words = rows.rows.stride * (rows.rows.width >> 2);
+    const int* low = rows.rows.as<int>() + (share.first_row + row) * words;
+    return {low[0], low[words]};
+  }
+
+  /// Apart from the above, so that other loads can start in between.
+  static __device__ __forceinline__ Span span(const Share& share, int row, Span raw) {
+    const auto within = [&](int start) {
+      const auto entry = static_cast<unsigned>(start) - static_cast<unsigned>(share.first_entry);
+      return static_cast<int>(min(entry, static_cast<unsigned>(share.end)));
+    };
+    return {row == 0 ? share.begin : within(raw.begin),
+            row == share.rows - 1 ? share.end : within(raw.end)};
   }
 
   /// Starts a share's arrays towards the L2 cache. One thread does it.
-  __device__ __forceinline__ void prefetch(int index, const Offsets& offsets) const {
-    if (index >= shares) return;
-    const Share ahead = share(index);
+  __device__ __forceinline__ void prefetch(const Place& place, const Share& share) const {
     const auto fetch = [](const Indices& array, std::int64_t first, int count) {
       if (array.stride != 1 || !array.given()) return;
       cuda::prefetch_range_to_l2(array.advanced(first).data, count * array.width);
     };
-    fetch(rows.rows, ahead.first_row, ahead.rows);
-    fetch(order, ahead.first_entry, ahead.entries);
-    if (!columns_follow_order) fetch(rows.columns, ahead.first_entry, ahead.entries);
-    if (!order.given()) {
-      fetch({values.data, values.stride, value_bytes}, offsets[kValues] + ahead.first_entry,
-            ahead.entries);
-    }
-  }
-
-  /// For the whole block, in place of `await_predecessor`. It ends in a barrier.
-  __device__ __forceinline__ Share await_share(const Place& place) const {
-    __shared__ Share found;
-    if (threadIdx.x == 0 && blockIdx.x < lookahead) prefetch(place.share, place.offsets);
-    cuda::await_predecessor();
-    if (threadIdx.x == 0) found = share(place.share);
-    if (threadIdx.x == kWarp && shares_ahead > 0)
-      prefetch(place.share + shares_ahead, place.offsets);
-    __syncthreads();
-    return found;
+    fetch(rows.rows, share.first_row, share.rows);
+    fetch(order.given() ? order : Indices{values.data, values.stride, value_bytes},
+          share.first_entry + (order.given() ? 0 : place.values), share.end);
+    if (!columns_follow_order) fetch(rows.columns, share.first_entry, share.end);
   }
 
   template <class T>
@@ -149,113 +166,83 @@ struct RowParams {
            ((std::int64_t{panel} * shares + share) * 2 + which) * slices.width;
   }
 
-  int value_bytes;
-  int shares_ahead;
-
  private:
-  RowParams(const RowPass& pass, const RowSchedule& plan, const RowProduct& product)
+  static bool is_aligned(const void* data, std::int64_t stride) {
+    return stride == 1 && reinterpret_cast<std::uintptr_t>(data) % cuda::kPackBytes == 0;
+  }
+
+  RowParams(const RowPass& pass, const RowSchedule& plan, const RowProduct& product, int per_block)
       : rows(product.rows),
         window(product.window),
         order(product.order),
         columns_follow_order(product.columns_follow_order),
+        packed_columns(is_aligned(rows.columns.data, rows.columns.stride)),
+        packed_values(
+            has_aligned_rows({product.values, 0, product.values.stride}, kValues, product.batch)),
+        aligned_out(has_aligned_rows(product.out, kOut, product.batch)),
         values(product.values),
+        value_bytes(itemsize(values.dtype)),
         x(product.x),
         out(product.out),
         width(product.width),
+        slices(plan.slices),
+        step(plan.step),
+        whole_rows(plan.whole_rows),
+        pieces(pass.pieces),
+        first_column(pass.first_column),
+        adds_to_out(pass.adds_to_out),
         cuts(pass.cuts),
         last_cut(cut_count(rows.row_count, rows.count, plan.step / pass.cuts_per_share) - 1),
         cuts_per_share(pass.cuts_per_share),
-        step(plan.step),
-        whole_rows(plan.whole_rows),
         shares(static_cast<int>(plan.shares)),
-        lookahead(tunable("EARLY", 1024)),
-        pieces(pass.pieces),
-        slices(plan.slices),
+        shares_per_block(per_block),
+        early_blocks(tunable("EARLY", 1024)),
+        prefetches(tunable("AHEAD", 0)),
         by_panels(plan.by_panels),
-        by_inner(static_cast<int>(plan.by_panels ? plan.shares : pass.panels)),
+        by_inner(static_cast<int>(plan.by_panels ? ceil_div(plan.shares, per_block) : pass.panels)),
         by_slices(plan.slices.count),
         first_panel(pass.first_panel),
-        first_column(pass.first_column),
-        adds_to_out(pass.adds_to_out),
-        aligned_out(has_aligned_rows(product.out, kOut, product.batch)),
-        batch(product.batch),
-        value_bytes(itemsize(product.values.dtype)),
-        shares_ahead(tunable("AHEAD", 0)) {}
+        batch(product.batch) {}
 };
 
-/// N entries that lie a warp's width apart, with all their loads in flight together. `Index` holds
-/// any column and any position in `order`.
-template <class T, class Index, int N>
-struct LoadedEntries {
-  Index columns[N];  ///< negative for padding, once `checked`
-  T values[N];
+/// A block's place and shares, in shared memory.
+struct Assignment {
+  Place place;
+  Share shares[kMostSharesPerBlock + 1];
 
-  /// Entry `first + i·kWarp` is read if `begin ≤ i·kWarp < end`.
-  __device__ __forceinline__ LoadedEntries(const RowParams& p, const Share& share,
-                                           const Offsets& offsets, std::int64_t first, int begin,
-                                           int end) {
-    const auto inside = [&](int i) { return i * kWarp >= begin && i * kWarp < end; };
-    const auto in_turn = [&](int i) { return first + i * kWarp; };
-    const std::int64_t window = p.window.start(share.first_row);
-    if (!p.order.given()) {
-      read_indices(p.rows.columns, window, columns, inside, in_turn);
-      if (p.values.data == nullptr) {
-#pragma unroll
-        for (int i = 0; i < N; ++i) values[i] = convert<T>(1.0F);
-        return;
-      }
-      const std::int64_t start = offsets[kValues] + first * p.values.stride;
-      if (p.values.stride == 1) {
-        read_values<true>(p.values, values, inside, [&](int i) { return start + i * kWarp; });
-      } else {
-        read_values<true>(p.values, values, inside,
-                          [&](int i) { return start + i * kWarp * p.values.stride; });
-      }
-      return;
-    }
-    Index positions[N];
-    read_indices(p.order, 0, positions, inside, in_turn);
-    const auto valid = [&](int i) { return in_range(positions[i], p.rows.count); };
-    if (p.columns_follow_order) {
-      read_indices(p.rows.columns, 0, columns, valid, [&](int i) { return positions[i]; });
+  /// For the whole block, in place of `await_predecessor`. It ends in a barrier.
+  ///
+  /// A block that may start early works from what the cuts hold then, and afterwards checks them.
+  __device__ __forceinline__ void await(const RowParams& p) {
+    if (threadIdx.x >= kWarp) {
+      cuda::await_predecessor();
     } else {
-      read_indices(p.rows.columns, window, columns, inside, in_turn);
+      const Place own = p.place(blockIdx.x);
+      const int lane = min(static_cast<int>(threadIdx.x), own.shares);
+      const int index = own.first_share + lane;
+      if (threadIdx.x == 0) place = own;
+      bool early = blockIdx.x < p.early_blocks;
+      if (!early) cuda::await_predecessor();
+      for (Cut cut = p.cut(index);; early = false) {
+        const Share share = p.share(cut, index);
+        if (threadIdx.x < own.shares) shares[lane] = share;
+        if (!early) break;
+        if (threadIdx.x == 0) p.prefetch(own, share);
+        cuda::await_predecessor();
+        const Cut guess = std::exchange(cut, p.cut(index));
+        if (__all_sync(cuda::kAllLanes,
+                       cut.row == guess.row && cut.begin == guess.begin && cut.end == guess.end))
+          break;
+      }
     }
-    read_values<false>(p.values, values, valid,
-                       [&](int i) { return offsets[kValues] + positions[i] * p.values.stride; });
+    __syncthreads();
   }
 
- private:
-  /// Gives -1 where not wanted.
-  template <class Wanted, class Position>
-  static __device__ __forceinline__ void read_indices(const Indices& array, std::int64_t window,
-                                                      Index (&out)[N], const Wanted& wanted,
-                                                      const Position& position) {
-    const auto read = [&]<class Stored>(Tag<Stored>, std::int64_t stride) {
-#pragma unroll
-      for (int i = 0; i < N; ++i)
-        out[i] = wanted(i) ? load_once(array.as<Stored>() + position(i) * stride) : Index{-1};
-    };
-    if (array.width == 2) {
-      read(Tag<std::uint16_t>{}, 1);
-      const auto start = static_cast<Index>(window);
-#pragma unroll
-      for (int i = 0; i < N; ++i) out[i] = wanted(i) ? start + ((out[i] - start) & 0xffff) : -1;
-    } else if (sizeof(Index) == 4) {
-      read(Tag<std::int32_t>{}, 1);
-    } else if (array.width == 4) {
-      read(Tag<std::int32_t>{}, array.stride);
-    } else {
-      read(Tag<std::int64_t>{}, array.stride);
-    }
+  /// While the block works on share i.
+  __device__ __forceinline__ void prefetch_after(const RowParams& p, int i) const {
+    if (threadIdx.x == blockDim.x - 1 && p.prefetches && i + 1 < place.shares)
+      p.prefetch(place, shares[i + 1]);
   }
 };
-
-/// Whether the kernels with 32-bit indices can take a product.
-inline bool has_narrow_indices(const RowProduct& product) {
-  const auto narrow = [](const Indices& array) { return array.width <= 4 && array.stride == 1; };
-  return narrow(product.rows.columns) && narrow(product.order) &&
-         product.rows.column_count < (1 << 30) + (1 << 29);
-}
 
 }  // namespace warpfuse::sparse_family

@@ -14,7 +14,7 @@ class StagedEntries {
   static constexpr int kQuad = 4;
 
   /// A gap after every 32 entries puts the teams of a warp on different banks.
-  static WARPFUSE_SHARED int slot(int entry) { return entry + entry / kWarp * kQuad; }
+  static WARPFUSE_SHARED int slot(unsigned entry) { return entry + entry / kWarp * kQuad; }
   static WARPFUSE_SHARED int slots(int capacity) { return slot((capacity + 31) & ~31); }
   static int bytes(int capacity) {
     return slots(capacity) * static_cast<int>(sizeof(T) + sizeof(Index) + sizeof(Mark));
@@ -26,7 +26,7 @@ class StagedEntries {
         marks(reinterpret_cast<Mark*>(sources + slots(capacity))) {}
 
   T* values;
-  Index* sources;  ///< rows of x; negative for none
+  Index* sources;  ///< rows of x
   Mark* marks;     ///< 0 for none
 };
 
@@ -48,11 +48,12 @@ struct Team {
   __device__ __forceinline__ int first() const { return number * run; }
 };
 
-/// Calls `finish(mark, sums)` after each marked entry, and returns the sums since the last. Entries
-/// are staged up to a multiple of `Gathers`. `x` is at the lane's column, or any other that exists.
+/// Calls `finish(mark, sums)` after each marked entry, and returns the sums since the last. It goes
+/// on to a multiple of `Gathers`, and reads every source. `x` is at the lane's column, or at any
+/// other that exists.
 template <class Stored, int Width, int Gathers, class T, class Index, class Mark, class Finish>
 __device__ __forceinline__ Lane<T, Width> walk(const StagedEntries<T, Index, Mark>& staged,
-                                               int begin, int end, const Stored* x, Index row_bytes,
+                                               int begin, int end, RowFinder<Stored, Index> x,
                                                const Finish& finish) {
   constexpr int kQuad = StagedEntries<T, Index, Mark>::kQuad;
   const auto quad = [](const auto* array, int slot) {
@@ -60,6 +61,7 @@ __device__ __forceinline__ Lane<T, Width> walk(const StagedEntries<T, Index, Mar
     return *reinterpret_cast<const Lane<Element, kQuad>*>(array + slot);
   };
   Lane<T, Width> sums{};
+#pragma unroll 1
   for (int entry = begin; entry < end; entry += Gathers) {
     const int slot = staged.slot(entry);
     StoredLane<Stored, Width> rows[Gathers];
@@ -67,11 +69,7 @@ __device__ __forceinline__ Lane<T, Width> walk(const StagedEntries<T, Index, Mar
     for (int first = 0; first < Gathers; first += kQuad) {
       const auto sources = quad(staged.sources, slot + first);
 #pragma unroll
-      for (int i = 0; i < kQuad; ++i) {
-        const char* row =
-            reinterpret_cast<const char*>(x) + std::int64_t{sources.at[i]} * row_bytes;
-        if (sources.at[i] >= 0) rows[first + i].load(row);
-      }
+      for (int i = 0; i < kQuad; ++i) rows[first + i].load(x[sources.at[i]]);
     }
 #pragma unroll
     for (int first = 0; first < Gathers; first += kQuad) {
@@ -79,14 +77,29 @@ __device__ __forceinline__ Lane<T, Width> walk(const StagedEntries<T, Index, Mar
       const auto marks = quad(staged.marks, slot + first);
 #pragma unroll
       for (int i = 0; i < kQuad; ++i) {
-#pragma unroll
-        for (int c = 0; c < Width; ++c) sums.at[c] = sums.at[c] + values.at[i] * rows[first + i][c];
-        if (marks.at[i] != 0) {
-          finish(marks.at[i], sums);
-          sums = {};
-        }
+        rows[first + i].add_times(values.at[i], sums);
+        if (marks.at[i] != 0) finish(marks.at[i], std::exchange(sums, {}));
       }
     }
+  }
+  return sums;
+}
+
+/// The same, an entry at a time, where some sources are negative and are skipped.
+template <class Stored, int Width, class T, class Index, class Mark, class Finish>
+__device__ __forceinline__ Lane<T, Width> walk_past_padding(
+    const StagedEntries<T, Index, Mark>& staged, int begin, int end, RowFinder<Stored, Index> x,
+    const Finish& finish) {
+  Lane<T, Width> sums{};
+#pragma unroll 1
+  for (int entry = begin; entry < end; ++entry) {
+    const int slot = staged.slot(entry);
+    if (staged.sources[slot] >= 0) {
+      StoredLane<Stored, Width> row;
+      row.load(x[staged.sources[slot]]);
+      row.add_times(staged.values[slot], sums);
+    }
+    if (staged.marks[slot] != 0) finish(staged.marks[slot], std::exchange(sums, {}));
   }
   return sums;
 }

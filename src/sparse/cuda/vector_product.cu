@@ -1,147 +1,147 @@
 // A sparse matrix times a vector. Every thread does the same work, however long the rows are.
 //
-// A warp reads 224 neighbouring entries, coalesced, and leaves their terms in shared memory, while
-// a thread for each row marks where that row ends. Each lane then adds up seven neighbouring terms,
-// and leaves each row's sum where its last term was. The row's thread fetches that, adds what the
-// row left in earlier warps, and writes it out, coalesced again.
+// Each thread multiplies a group of neighbouring entries, while a thread for each row marks where
+// that row ends. Each thread then adds up its terms, and a warp passes on what its lanes have left
+// of a row, so that each row's sum lands in shared memory at its mark. The row's thread fetches
+// that, adds what the row left in earlier warps, and writes it out beside its neighbours'.
+#include "sparse/cuda/entry_group.cuh"
 #include "sparse/cuda/segments.cuh"
-#include "sparse/cuda/shares.cuh"
 
 namespace warpfuse::sparse_family {
 namespace {
 
 constexpr int kMostWarps = 32;
+constexpr unsigned kWarpEntries = kGroup * kWarp;
 
-template <class Stored, class Index>
-__device__ __forceinline__ void gather_terms(
-    const RowParams& p, const Place& place,
-    LoadedEntries<Computed<Stored>, Index, kTermsPerLane>& entries) {
+/// A gap after each group spreads the lanes over the banks.
+__host__ __device__ constexpr unsigned slot_of(unsigned entry) { return entry + entry / kGroup; }
+
+template <class Stored, class Column>
+__device__ __forceinline__ void multiply_group(const RowParams& p, const Place& place,
+                                               const Share& share, int first,
+                                               Computed<Stored> (&terms)[kGroup]) {
   using T = Computed<Stored>;
+  using Index = IndexOf<Column>;
   using Unsigned = std::make_unsigned_t<Index>;
-  const Stored* x = p.x.as<Stored>() + place.offsets[kIn];
-  const auto stride = static_cast<Index>(p.x.row_stride);
-  Stored gathered[kTermsPerLane] = {};
+  EntryGroup<Stored, Column> group(p, place, share, first);
+  const RowFinder<Stored, Index> x(p.x.as<Stored>() + place.x, p.x.row_stride);
+  const auto first_column = static_cast<Unsigned>(sizeof(Column) == 2 ? 0 : p.first_column);
+  Stored gathered[kGroup] = {};
 #pragma unroll
-  for (int i = 0; i < kTermsPerLane; ++i) {
-    const Unsigned column =
-        static_cast<Unsigned>(entries.columns[i]) - static_cast<Unsigned>(p.first_column);
-    if (column < static_cast<Unsigned>(p.rows.column_count)) {
-      gathered[i] = load(x + std::int64_t{static_cast<Index>(column)} * stride);
-    } else {
-      entries.values[i] = {};
-    }
+  for (int i = 0; i < kGroup; ++i) {
+    const Unsigned column = static_cast<Unsigned>(group.columns[i]) - first_column;
+    const bool valid = column < static_cast<Unsigned>(p.rows.column_count);
+    if (valid) gathered[i] = load(x[static_cast<Index>(column)]);
+    group.values[i] = valid ? group.values[i] : T{};
   }
 #pragma unroll
-  for (int i = 0; i < kTermsPerLane; ++i)
-    entries.values[i] = p.values.apply_signs(entries.values[i]) * convert<T>(gathered[i]);
+  for (int i = 0; i < kGroup; ++i) {
+    const T value = p.values.conjugate ? conjugate(group.values[i]) : group.values[i];
+    terms[i] = value * convert<T>(gathered[i]);
+  }
 }
 
-/// Leaves the sum of each marked run in its last place, and returns the sum after the last mark.
-/// `terms` and `marks` are the lane's own, and the last lane has the warp's result.
+/// Leaves the sum of each marked run at its mark. The last lane returns the sum after the last
+/// mark.
 template <class T>
-__device__ __forceinline__ T add_runs(T* terms, unsigned marks) {
+__device__ __forceinline__ T add_runs(const T (&terms)[kGroup], unsigned marks, T* sums) {
   T run{};
 #pragma unroll
-  for (int i = 0; i < kTermsPerLane; ++i) {
+  for (int i = 0; i < kGroup; ++i) {
     run = run + terms[i];
-    if ((marks >> i & 1U) != 0) {
-      terms[i] = run;
-      run = {};
-    }
+    if ((marks >> i & 1U) != 0) sums[i] = std::exchange(run, T{});
   }
   run = running_sum_within(__ballot_sync(cuda::kAllLanes, marks != 0), run);
   const T before = cuda::shuffle_up(run, 1);
   if (marks != 0 && threadIdx.x % kWarp > 0) {
-    T& first = terms[__ffs(marks) - 1];
+    T& first = sums[__ffs(marks) - 1];
     first = before + first;
   }
   return run;
 }
 
-template <class Stored, class Index, int Registers>
+template <class Stored, class Column, int Registers>
 __global__ void __maxnreg__(Registers) multiply_rows(const __grid_constant__ RowParams p) {
   using T = Computed<Stored>;
-  using Loaded = LoadedEntries<T, Index, kTermsPerLane>;
-  using Span = RowParams::Span;
   extern __shared__ uint4 storage[];
-  __shared__ unsigned marks[kMostWarps * kWarp / 4];  // a byte for each thread
+  __shared__ Assignment work;
+  __shared__ unsigned marks[kMostWarps * kWarpEntries / 32];
   __shared__ T tails[kMostWarps];
   __shared__ T overflows[kMostWarps];
-  T* terms = reinterpret_cast<T*>(storage);
+  T* sums = reinterpret_cast<T*>(storage);
   const int thread = threadIdx.x;
   const int threads = blockDim.x;
-  const int warp = thread / kWarp;
-  const int own = warp * kTermsPerWarp + thread % kWarp;
-  const int capacity = threads * kTermsPerLane;
+  const int capacity = threads * kGroup;
+  unsigned char& own_marks = reinterpret_cast<unsigned char*>(marks)[thread];
+  own_marks = 0;
+  work.await(p);
 
-  if (thread < threads / 4) marks[thread] = 0;
-  const Place place = p.place(blockIdx.x);
-  const Share share = p.await_share(place);
-  if (share.rows == 0) return;
-  // Starting early keeps each warp's loads within as few sectors as can hold them.
-  const int lead = static_cast<int>(share.first_entry) & (kWarp - 1);
-  const int end = lead + share.entries;
-  const auto load_from = [&](int first) {
-    return Loaded(p, share, place.offsets, share.first_entry - lead + first, lead - first,
-                  end - first);
-  };
+  for (int turn = 0; turn < work.place.shares; ++turn) {
+    const Share& share = work.shares[turn];
+    work.prefetch_after(p, turn);
+    Span first_span{};
+    if (thread < share.rows) first_span = p.raw_span(share, thread);
 
-  const Span first_span = p.span(share, thread);
-  Loaded entries = load_from(own);
-  gather_terms<Stored>(p, place, entries);
-
-  const auto span_of = [&](int row) { return row == thread ? first_span : p.span(share, row); };
-  const auto last_term = [&](Span span) { return min(lead + span.end, capacity) - 1; };
-  for (int row = thread; row < share.rows; row += threads) {
-    const Span span = span_of(row);
-    if (span.begin >= span.end) continue;
-    const unsigned last = last_term(span);
-    const unsigned owner = last / kTermsPerLane;
-    atomicOr(&marks[owner / 4], 1U << (owner % 4 * 8 + last - owner * kTermsPerLane));
-  }
+    // Only the last row can overflow the block. Its later groups come first, and are just added up.
+    T terms[kGroup] = {};
+    T overflow{};
+    const bool overflowing = share.end > capacity;
+    int first = thread * kGroup;
+    if (overflowing) first += (share.end - 1 - first) / capacity * capacity;
+    if (first < share.end) {
+#pragma unroll 1
+      for (;; first -= capacity) {
+        multiply_group<Stored, Column>(p, work.place, share, first, terms);
+        if (first < capacity) break;
 #pragma unroll
-  for (int i = 0; i < kTermsPerLane; ++i) terms[own + i * kWarp] = entries.values[i];
-
-  // Only the last row can overflow the block.
-  if (end > capacity) {
-    T sum{};
-    for (int first = own + capacity; first < end; first += capacity) {
-      Loaded more = load_from(first);
-      gather_terms<Stored>(p, place, more);
-#pragma unroll
-      for (int i = 0; i < kTermsPerLane; ++i) sum = sum + more.values[i];
-    }
-    sum = cuda::warp_sum(sum);
-    if (thread % kWarp == 0) overflows[warp] = sum;
-  }
-  __syncthreads();
-
-  const T tail = add_runs(terms + thread * kTermsPerLane,
-                          reinterpret_cast<const unsigned char*>(marks)[thread]);
-  if (thread % kWarp == kWarp - 1) tails[warp] = tail;
-  __syncthreads();
-
-  Stored* out = p.out.as<Stored>() + place.offsets[kOut] + share.first_row * p.out.row_stride;
-  for (int row = thread; row < share.rows; row += threads) {
-    const Span span = span_of(row);
-    T sum{};
-    if (span.begin < span.end) {
-      const unsigned last = last_term(span);
-      for (unsigned w = unsigned(lead + span.begin) / kTermsPerWarp; w < last / kTermsPerWarp; ++w)
-        sum = sum + tails[w];
-      sum = sum + terms[last];
-      if (lead + span.end > capacity) {
-        for (int w = 0; w < threads / kWarp; ++w) sum = sum + overflows[w];
+        for (int i = 0; i < kGroup; ++i) overflow = overflow + terms[i];
       }
     }
-    if (const int piece = share.piece_of(row); piece >= 0 && p.pieces != nullptr) {
-      *p.piece<T>(place.panel, place.share, piece) = sum;
-      continue;
+
+    const auto span_of = [&](int row) {
+      return p.span(share, row, row == thread ? first_span : p.raw_span(share, row));
+    };
+#pragma unroll 1
+    for (int row = thread; row < share.rows; row += threads) {
+      const Span span = span_of(row);
+      const unsigned last = min(span.end, capacity) - 1;
+      if (span.begin < span.end) atomicOr(&marks[last / 32], 1U << last % 32);
     }
-    Stored* address = out + row * p.out.row_stride;
-    if (p.out.conjugate) sum = conjugate(sum);
-    if (p.adds_to_out) sum = convert<T>(load(address)) + sum;
-    store(address, convert<Stored>(sum));
+    __syncthreads();
+
+    const T tail = add_runs(terms, std::exchange(own_marks, 0), sums + slot_of(thread * kGroup));
+    if (thread % kWarp == kWarp - 1) tails[thread / kWarp] = tail;
+    if (overflowing) {
+      overflow = cuda::warp_sum(overflow);
+      if (thread % kWarp == 0) overflows[thread / kWarp] = overflow;
+    }
+    __syncthreads();
+
+#pragma unroll 1
+    for (int row = thread; row < share.rows; row += threads) {
+      const Span span = span_of(row);
+      T sum{};
+      if (span.begin < span.end) {
+        const unsigned last = min(span.end, capacity) - 1;
+        sum = sums[slot_of(last)];
+#pragma unroll 1
+        for (unsigned warp = span.begin / kWarpEntries; warp < last / kWarpEntries; ++warp)
+          sum = sum + tails[warp];
+#pragma unroll 1
+        for (int warp = 0; span.end > capacity && warp < threads / kWarp; ++warp)
+          sum = sum + overflows[warp];
+        if (p.values.negated) sum = -sum;
+      }
+      if (p.pieces != nullptr && share.piece_of(row) >= 0) {
+        *p.piece<T>(work.place.panel, work.place.first_share + turn, share.piece_of(row)) = sum;
+        continue;
+      }
+      Stored* address =
+          p.out.as<Stored>() + work.place.out + (share.first_row + row) * p.out.row_stride;
+      if (p.out.conjugate) sum = conjugate(sum);
+      if (p.adds_to_out) sum = convert<T>(load(address)) + sum;
+      store(address, convert<Stored>(sum));
+    }
   }
 }
 
@@ -149,24 +149,26 @@ __global__ void __maxnreg__(Registers) multiply_rows(const __grid_constant__ Row
 
 void multiply_vector(const Context& context, const RowPass& pass) {
   const RowSchedule& plan = pass.plan;
-  const bool narrow = has_narrow_indices(plan.product) &&
-                      std::abs(plan.product.x.row_stride) <= INT32_MAX &&
-                      pass.first_column < 1 << 28;
+  const bool may_be_narrow =
+      std::abs(plan.product.x.row_stride) < 1 << 26 && pass.first_column < 1 << 30;
   visit_values(plan.product.out.dtype, [&]<class Stored>(Tag<Stored>) {
-    constexpr int kSize = sizeof(Computed<Stored>);
-    auto kernel = narrow ? multiply_rows<Stored, std::int32_t,
-                                         (kSize == 4   ? 40
-                                          : kSize == 8 ? 64
-                                                       : 128)>
-                         : multiply_rows<Stored, std::int64_t, (kSize == 4 ? 64 : 128)>;
-    if constexpr (std::is_same_v<Stored, float>) {  // TUNING
-      if (tunable("V_REGS", 0) == 32) kernel = multiply_rows<Stored, std::int32_t, 32>;
-      if (tunable("V_REGS", 0) == 48) kernel = multiply_rows<Stored, std::int32_t, 48>;
-    }
-    const cuda::Grid grid{.blocks = plan.shares * pass.panels,
-                          .shared_bytes = plan.threads * kTermsPerLane * kSize,
-                          .threads = plan.threads};
-    cuda::Launcher{context}(kernel, grid, RowParams(pass));
+    visit_columns(plan.product, may_be_narrow, [&]<class Column>(Tag<Column>) {
+      constexpr int kSize = sizeof(Computed<Stored>);
+      constexpr bool kAny = std::is_same_v<Column, AnyColumn>;
+      auto kernel = multiply_rows<Stored, Column,
+                                  (kSize == 4            ? (kAny ? 64 : 40)
+                                   : kSize == 8 && !kAny ? 64
+                                                         : 128)>;
+      if constexpr (std::is_same_v<Stored, float> && !kAny) {  // TUNING
+        if (tunable("V_REGS", 0) == 32) kernel = multiply_rows<Stored, Column, 32>;
+        if (tunable("V_REGS", 0) == 48) kernel = multiply_rows<Stored, Column, 48>;
+      }
+      const cuda::Grid grid{
+          .blocks = plan.blocks_per_panel() * pass.panels,
+          .shared_bytes = static_cast<int>(slot_of(plan.threads * kGroup)) * kSize,
+          .threads = plan.threads};
+      cuda::Launcher{context}(kernel, grid, RowParams(pass, plan.shares_per_block));
+    });
   });
 }
 
