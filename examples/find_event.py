@@ -18,9 +18,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from common.framework import Framework, add_framework_options, choose_framework
+from common.inputs import InputError
 from event_search import files, simulation
-from event_search.framework import FRAMEWORKS, Framework, choose_framework
-from event_search.signals import SEGMENT_SECONDS, InputError, Strain, Template, fit_template, taper
+from event_search.signals import SEGMENT_SECONDS, Strain, Template, fit_template, taper
 
 import warpfuse as wf
 
@@ -152,8 +153,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     add = parser.add_argument
     add("files", nargs="*", type=Path, metavar="FILE", help="strain files and one template file")
-    add("--device", choices=["cpu", "cuda"], help="default: the best present")
-    add("--framework", choices=FRAMEWORKS, help="default: the first that runs on the device")
+    add_framework_options(parser)
     add("--precision", choices=["complex128", "complex64"], default="complex128")
     add("--threshold", type=float, default=8.0, help="the SNR that a trigger exceeds (default: 8)")
     add("--seed", type=int, default=0, help="of the simulated noise (default: 0)")

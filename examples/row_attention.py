@@ -16,6 +16,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
+from common.inputs import positive
 from torch import Tensor, nn
 
 import warpfuse as wf
@@ -90,12 +91,6 @@ def train(layer: nn.Module, batches: Iterable[Batch], *, bfloat16: bool = False)
         loss.backward()
         optimizer.step()
         yield loss.item()
-
-
-def positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"expected a positive whole number, got {text!r}")
-    return int(text)
 
 
 def why_not_on_the_gpu() -> str | None:

@@ -1,1 +1,1 @@
-"""What find_event.py needs besides the filter: its inputs, and the choice of framework."""
+"""What find_event.py needs besides the filter: its inputs."""

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from common.inputs import InputError
 
-from .signals import SEGMENT_SECONDS, InputError, Strain, Template
+from .signals import SEGMENT_SECONDS, Strain, Template
 
 STRAIN_DATASET = "strain/Strain"
 TEMPLATE_DATASET = "template"

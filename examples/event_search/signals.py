@@ -4,14 +4,11 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from common.inputs import InputError
 from numpy.typing import NDArray
 
 SEGMENT_SECONDS = 4  # Of the segments that the noise estimate averages.
 TAPER_FRACTION = 1 / 8
-
-
-class InputError(Exception):
-    """A file or option that cannot be used. The message is one line, for the user."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,12 +1,13 @@
-"""Chooses the array framework and the device. The filter is written once for all of them."""
+"""Chooses the array framework and the device. An example is written once for all of them."""
 
+import argparse
 import importlib
 from dataclasses import dataclass, replace
 from typing import Any
 
 import warpfuse as wf
 
-from .signals import InputError
+from .inputs import InputError
 
 # Each framework's devices. Without a choice, the first framework that works is used.
 FRAMEWORKS = {"numpy": ("cpu",), "cupy": ("cuda",), "torch": ("cpu", "cuda")}
@@ -24,6 +25,18 @@ class Framework:
         if self.name == "torch":
             return self.xp.from_numpy(array).to(self.device)
         return self.xp.asarray(array)
+
+    def download(self, array: Any) -> Any:
+        """The reverse of `upload`."""
+        if self.name == "torch":
+            return array.cpu().numpy()
+        return array.get() if self.name == "cupy" else array
+
+
+def add_framework_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--device", choices=["cpu", "cuda"], help="default: the best present")
+    add("--framework", choices=FRAMEWORKS, help="default: the first that runs on the device")
 
 
 def choose_framework(name: str | None, device: str | None) -> Framework:

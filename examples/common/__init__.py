@@ -1,0 +1,1 @@
+"""What the examples share: their options, the choice of framework, and reading matrices."""
