@@ -20,7 +20,7 @@ def build(
     framework_of(operator, data=data, **indices)
     shape = checks.as_shape(operator, shape)
     checks.check_indices(operator, **indices)
-    checks.check_data(operator, data, columns.shape[0])
+    checks.check_data(operator, data, columns.shape[0], names[1])
     return Matrix(data, make_pattern(format, shape, rows, columns, padded, data))
 
 

@@ -17,6 +17,8 @@ def as_size(operator: str, name: str, value: Any) -> int:
     size = value if is_plain else builtin_operators.index(value)
     if size < 0:
         raise ValueError(f"{operator}: {name} is {size}; expected 0 or more")
+    if size >= 2**63:
+        raise ValueError(f"{operator}: {name} is {size}; expected less than 2^63")
     return size
 
 
@@ -56,7 +58,8 @@ def check_indices(operator: str, **arrays: Array) -> None:
         _check_dtype(operator, name, array, _INDEX_DTYPES)
 
 
-def check_data(operator: str, data: Array, nnz: int) -> None:
+def check_data(operator: str, data: Array, nnz: int, owner: str) -> None:
+    """`owner` names the argument that has `nnz` entries."""
     _check_dtype(operator, "data", data, _VALUE_DTYPES)
     if data.ndim == 0 or data.shape[-1] != nnz:
-        refuse_shape(operator, "data", data, f"[..., {nnz}], a value for each entry")
+        refuse_shape(operator, "data", data, f"[..., {nnz}], a value for each entry of {owner}")

@@ -110,7 +110,7 @@ def asmatrix(m: Any, like: Any = None) -> Matrix:
     if len(shape) != 2:
         raise ValueError(f"{_NAME}: m has shape {shape}; expected 2 dimensions")
     parts = read(m)
-    checks.check_data(_NAME, parts.data, len(parts.columns))
+    checks.check_data(_NAME, parts.data, len(parts.columns), "m")
     return _built(parts if like is None else _moved(parts, shape, like), shape)
 
 

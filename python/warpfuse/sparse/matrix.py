@@ -6,7 +6,7 @@ import numpy as np
 
 from warpfuse.arrays import Array, is_complex
 from warpfuse.sparse import checks, conversions, operators
-from warpfuse.sparse.frameworks import framework_of, framework_or_none
+from warpfuse.sparse.frameworks import NUMPY, framework_of, framework_or_none
 from warpfuse.sparse.pattern import Pattern
 
 
@@ -100,7 +100,7 @@ class Matrix:
     def with_data(self, data: Array) -> "Matrix":
         """The matrix whose `data` is this, [..., nnz], and that shares our pattern and plans."""
         framework_of("sparse.with_data", A=self._pattern.columns, data=data)
-        checks.check_data("sparse.with_data", data, self.nnz)
+        checks.check_data("sparse.with_data", data, self.nnz, "A")
         return Matrix(data, self._pattern, self._transposed)
 
     def prepare(self, transpose: bool = False) -> "Matrix":
@@ -121,23 +121,17 @@ class Matrix:
 
     def _product(self, x: Array, x_first: bool, out: Array) -> Array:
         pattern, turned = self._pattern, self._transposed != x_first
-        if type(x) is np.ndarray:
-            own, other = pattern.kept_plan(turned), None
-        else:
-            own, other = pattern.plan_for(turned), self._plan_for_gradient(x, not turned)
+        framework = NUMPY if type(x) is np.ndarray else framework_or_none(x)
+        if framework is None:
+            framework = NUMPY  # the operator will say what x should be
+        own = framework.kept_plan(pattern, turned)
+        other = framework.plan_for_gradient(pattern, not turned, x)
         plan, transposed_plan = (other, own) if turned else (own, other)
         return operators.MATMUL.run(
             (self._values, x, pattern.rows, pattern.columns, plan, transposed_plan),
             (*pattern.options, self._transposed, self._conjugated, False, x_first),
             out,
         )
-
-    def _plan_for_gradient(self, x: Array, transpose: bool) -> Array:
-        """A backward pass sees only arrays, so the call that it undoes must bring its plan."""
-        framework = framework_or_none(x)
-        if framework is None or not framework.may_be_differentiated(x):
-            return None
-        return self._pattern.plan_for(transpose)
 
     def __matmul__(self, x: Array) -> Array:
         return self._product(x, False, None)

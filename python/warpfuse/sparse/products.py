@@ -27,7 +27,7 @@ def sddmm(A: Matrix, u: Array, v: Array, *, out: Array = None) -> Array:
     if not isinstance(A, Matrix):
         refuse_array(name, "A", A, "sparse.Matrix")
     pattern = A._pattern
-    framework_of(name, A=pattern.columns, u=u, v=v)
+    framework = framework_of(name, A=pattern.columns, u=u, v=v)
     if A._transposed:
         # The operator will know each by the other's name.
         for argument, x, length in (("u", u, A.shape[0]), ("v", v, A.shape[1])):
@@ -37,6 +37,9 @@ def sddmm(A: Matrix, u: Array, v: Array, *, out: Array = None) -> Array:
         if (v.shape[-1] if v.ndim > 1 else 1) != depth:
             checks.refuse_shape(name, "v", v, f"{depth} columns, as u has")
         u, v = v, u
-    plans = A._plan_for_gradient(u, False), A._plan_for_gradient(v, True)
+    plans = (
+        framework.plan_for_gradient(pattern, False, u),
+        framework.plan_for_gradient(pattern, True, v),
+    )
     inputs = (u, v, pattern.rows, pattern.columns, *plans)
     return operators.SDDMM.run(inputs, (*pattern.options, False, False, None), out)

@@ -42,6 +42,10 @@ class Framework:
     def kept_plan(self, pattern: Any, transpose: bool) -> Array:
         return pattern.kept_plan(transpose)
 
+    def plan_for_gradient(self, pattern: Any, transpose: bool, x: Array) -> Array:
+        """A backward pass sees only arrays, so the call that it undoes must bring x's plan."""
+        return self.kept_plan(pattern, transpose) if self.may_be_differentiated(x) else None
+
     def zeros(self, like: Array) -> Array:
         """Of the same shape, dtype and device, in the memory of one element where that can be."""
         return np.broadcast_to(np.zeros((), like.dtype), like.shape)
