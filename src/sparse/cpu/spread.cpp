@@ -13,6 +13,10 @@ namespace warpfuse::cpu::sparse {
 namespace {
 
 constexpr std::int64_t kMostCopies = 16;
+/// Entries between the one being read and the one being prefetched.
+constexpr int kAhead = 384;
+/// The same for what an entry points at.
+constexpr int kMissesAhead = 32;
 
 /// A copy costs as much to clear and to add as an entry or two for each row.
 std::int64_t most_parts(const ScatterProduct& problem) {
@@ -57,13 +61,17 @@ class Spreader {
   /// Sets `sums` to the product of entries [begin, end).
   void sum(std::int64_t begin, std::int64_t end, Wide<T>* sums) const {
     std::fill_n(sums, problem_.out_rows(), Wide<T>{});
-    if (entries_.format == Format::csr && problem_.transposed && entries_.columns.stride == 1 &&
-        is_plain(values_) && is_plain(x_)) {
-      visit_index(entries_.columns,
-                  [&]<class Index>(Tag<Index>) { add_by_rows<Index>(begin, end, sums); });
-    } else {
-      add_by_blocks(begin, end, sums);
+    const Indices& rows = entries_.rows;
+    const Indices& columns = entries_.columns;
+    const bool is_csr = entries_.format == Format::csr;
+    if (!is_plain(values_) || !is_plain(x_) || columns.stride != 1 ||
+        (is_csr ? !problem_.transposed : rows.stride != 1 || rows.width != columns.width)) {
+      return add_by_blocks(begin, end, sums);
     }
+    visit_index(columns, [&]<class Index>(Tag<Index>) {
+      return is_csr ? add_by_rows<Index>(begin, end, sums)
+                    : add_by_entries<Index>(begin, end, sums);
+    });
   }
 
   /// Writes rows [begin, end) from the copies.
@@ -88,7 +96,6 @@ class Spreader {
   /// For the transpose of a CSR matrix, whose rows each have one element of x.
   template <class Index>
   void add_by_rows(std::int64_t e, std::int64_t end, Wide<T>* sums) const {
-    constexpr int kAhead = 384;
     const Entries entries = entries_;
     const T* values = values_.as<T>();
     const Index* columns = entries.columns.as<Index>();
@@ -105,6 +112,31 @@ class Spreader {
           sums[column] = sums[column] + convert<Wide<T>>(values[e]) * x;
         }
       }
+    }
+  }
+
+  /// For a COO matrix. Neighbours in one row add up in a register.
+  template <class Index>
+  void add_by_entries(std::int64_t begin, std::int64_t end, Wide<T>* sums) const {
+    const Index* from =
+        (problem_.transposed ? entries_.rows : entries_.columns).template as<Index>();
+    const Index* to = (problem_.transposed ? entries_.columns : entries_.rows).template as<Index>();
+    const T* values = values_.as<T>();
+    const T* x = x_.as<T>();
+    const std::int64_t x_rows = problem_.x_rows();
+    const std::int64_t out_rows = problem_.out_rows();
+    const auto term = [&](std::int64_t e) {
+      const std::int64_t column = from[e];
+      return in_range(column, x_rows) ? convert<Wide<T>>(values[e] * x[column]) : Wide<T>{};
+    };
+    for (std::int64_t e = begin; e < end;) {
+      const std::int64_t upcoming = std::min(e + kMissesAhead, end - 1);
+      __builtin_prefetch(x + from[upcoming]);
+      __builtin_prefetch(sums + to[upcoming]);
+      const std::int64_t row = to[e];
+      Wide<T> sum = term(e);
+      for (++e; e < end && to[e] == row; ++e) sum = sum + term(e);
+      if (in_range(row, out_rows)) sums[row] = sums[row] + sum;
     }
   }
 

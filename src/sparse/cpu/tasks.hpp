@@ -1,6 +1,8 @@
 // How the Sparse problems share out their work, and where they keep what is temporary.
 #pragma once
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <array>
 #include <cstddef>
@@ -65,7 +67,9 @@ class Room {
   static constexpr std::int64_t kOnStack = 8 << 10;
 
   Room(const Context& context, std::int64_t bytes)
-      : scratch_(context, bytes > kOnStack ? bytes : 0) {}
+      : scratch_(context, bytes > kOnStack ? bytes : 0) {
+    if (bytes >= kHugePage * 2 && context.allocator == nullptr) ask_for_huge_pages(bytes);
+  }
 
   static std::size_t needed(std::int64_t bytes) {
     return bytes > kOnStack ? workspace_bytes(bytes) : 0;
@@ -78,6 +82,15 @@ class Room {
   }
 
  private:
+  static constexpr std::int64_t kHugePage = 2 << 20;
+
+  /// Large scratch is fresh and is visited at random, so small pages fault and miss the TLB.
+  void ask_for_huge_pages(std::int64_t bytes) {
+    const std::int64_t skipped = -reinterpret_cast<std::uintptr_t>(scratch_.as()) % kHugePage;
+    madvise(scratch_.as<char>() + skipped, (bytes - skipped) / kHugePage * kHugePage,
+            MADV_HUGEPAGE);
+  }
+
   Scratch scratch_;
   alignas(64) std::array<std::byte, kOnStack> on_stack_;
 };

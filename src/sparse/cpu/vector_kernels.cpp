@@ -17,6 +17,8 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 using cpu::HWY_NAMESPACE::Simd;
+using sparse_family::clamped;
+using sparse_family::in_range;
 using sparse_family::Window;
 
 /// Entries between the one being read and the one being prefetched.
@@ -36,8 +38,10 @@ HWY_INLINE hn::Vec<D> gather(const T* x, const std::uint64_t* columns) {
 
 /// A row's last group runs on into the next row, and is masked: a row then has one branch to
 /// mispredict. Groups of eight were no faster than those of four.
-template <class T, class Index>
-std::int64_t multiply_rows(const VectorProduct<T> product, Rows<T> out) {
+///
+/// With `Slides`, columns are 16 bits of a window that lies wholly inside x, and need no check.
+template <class T, class Index, bool Slides = false>
+HWY_NOINLINE std::int64_t multiply_rows(const VectorProduct<T> product, Rows<T> out) {
   using D = hn::CappedTag<Real<T>, VectorProduct<T>::kOverrun * Simd<T>::kParts>;
   using S = Simd<T, D>;
   using Bits = hwy::MakeUnsigned<Real<T>>;
@@ -47,24 +51,22 @@ std::int64_t multiply_rows(const VectorProduct<T> product, Rows<T> out) {
     return masks;
   }();
 
-  // A window that is moved to lie within x still holds its columns, and needs one comparison.
+  constexpr int kGroupsInLine = std::max<int>(64 / sizeof(typename S::Vec), 1);
+
+  // A window that overhangs x still holds its columns when it is moved inside.
   const std::int64_t x_first =
-      sizeof(Index) > 2 ? 0
-                        : std::max<std::int64_t>(
-                              std::min(product.window_start, product.x_rows - Window::kColumns), 0);
+      Slides ? clamped(product.window_start, 0, product.x_rows - Window::kColumns) : 0;
   const T* x = product.x + x_first;
-  const std::uint64_t x_rows = product.x_rows - x_first;
+  const std::uint64_t x_rows = product.x_rows;
   const Index* columns = product.columns.template as<Index>();
   auto signs = S::zero();
   if constexpr (kIsComplex<T>) signs = S::cross_signs(false);
 
   std::array<std::uint64_t, S::kWidth> group;
   const auto decode = [&](std::int64_t e) {
-    __builtin_prefetch(product.values + e + kAhead);
-    __builtin_prefetch(columns + e + kAhead);
     for (int i = 0; i < S::kWidth; ++i) {
       group[i] = static_cast<Index>(columns[e + i] - x_first);
-      if (HWY_UNLIKELY(group[i] >= x_rows)) return false;
+      if (!Slides && HWY_UNLIKELY(group[i] >= x_rows)) return false;
     }
     return true;
   };
@@ -74,14 +76,19 @@ std::int64_t multiply_rows(const VectorProduct<T> product, Rows<T> out) {
 
   for (std::int64_t row = 0, e = product.first_entry; row < product.rows; ++row) {
     const std::int64_t end = product.starts[row + 1];
-    if (end > product.end_entry || !sparse_family::in_range(end - e, product.kLongestRow + 1)) {
+    if (end > product.end_entry || !in_range(end - e, product.kLongestRow + 1)) {
       return row;
     }
     auto sum = S::zero();
-    for (; e < end - S::kWidth; e += S::kWidth) {
-      if (!decode(e)) return row;
-      sum += terms(e);
-    }
+    const std::int64_t last = end - S::kWidth;
+    do {
+      __builtin_prefetch(product.values + e + kAhead);
+      __builtin_prefetch(columns + e + kAhead);
+      for (int i = 0; i < kGroupsInLine && e < last; ++i, e += S::kWidth) {
+        if (!decode(e)) return row;
+        sum += terms(e);
+      }
+    } while (e < last);
     if (!decode(e)) return row;
     const auto mask =
         hn::LoadU(hn::RebindToUnsigned<D>(), &kMasks[(S::kWidth - (end - e)) * S::kParts]);
@@ -93,6 +100,9 @@ std::int64_t multiply_rows(const VectorProduct<T> product, Rows<T> out) {
 
 template <class T>
 std::int64_t times_vector(const VectorProduct<T>& product, Rows<T> out) {
+  if (product.columns.width == 2 && product.x_rows >= Window::kColumns) {
+    return multiply_rows<T, std::uint16_t, true>(product, out);
+  }
   if (product.columns.width == 2) return multiply_rows<T, std::uint16_t>(product, out);
   if (product.columns.width == 4) return multiply_rows<T, std::int32_t>(product, out);
   return multiply_rows<T, std::int64_t>(product, out);
