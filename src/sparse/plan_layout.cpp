@@ -9,7 +9,7 @@ namespace warpfuse::sparse_family {
 namespace {
 
 /// Up to this many items, finding cuts at each call would cost a product too much of its time.
-constexpr std::int64_t kItemsThatKeepCuts = std::int64_t{1} << 21;
+constexpr std::int64_t kItemsThatKeepCuts = std::int64_t{1} << 16;
 
 int width_to_count(std::int64_t count) { return count < std::int64_t{1} << 31 ? 4 : 8; }
 

@@ -85,7 +85,7 @@ TEST(SparseLayout, DropsWhatBringsItWithinBudget) {
   EXPECT_EQ(kept(coo, 1000, 1000, kMillion), (std::array{true, true, true}));
   EXPECT_EQ(kept(coo, 1000, kMillion, kMillion), (std::array{false, true, true}));
   EXPECT_EQ(kept(coo, 2 * kMillion, kMillion, 2'010'000), (std::array{false, false, true}));
-  EXPECT_EQ(kept(coo, 200'000, kMillion, 201'000), (std::array{true, true, false}));
+  EXPECT_EQ(kept(coo, 20'000, kMillion, 20'100), (std::array{true, true, false}));
   EXPECT_EQ(kept(coo, 9 * kMillion, kMillion, 1000), (std::array{true, true, false}));
   EXPECT_EQ(kept(csr, kMillion, kMillion, 5 * kMillion), (std::array{true, true, true}));
   EXPECT_EQ(kept(csr, kMillion, kMillion, 50 * kMillion), (std::array{true, false, true}));
