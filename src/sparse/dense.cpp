@@ -79,9 +79,12 @@ Sparsifying sparsifying_of(const View& dense, const View& data, const View& rows
   const std::int64_t room = size_from_end(data, 1);
   const Pattern pattern{format, rows, columns, size_from_end(dense, 2), size_from_end(dense, 1),
                         {}};
+  if (format == Format::csr && rows.dtype == DType::i32 && room > INT32_MAX) {
+    kFromDense.fail("nnz is ", room, ", more than int32 can count; expected index_dtype int64");
+  }
   if (room > 0) {
-    check_index_width(kFromDense, rows_name(format), rows.dtype,
-                      format == Format::csr ? room : pattern.row_count - 1);
+    if (format == Format::coo)
+      check_index_width(kFromDense, "row", rows.dtype, pattern.row_count - 1);
     check_index_width(kFromDense, columns_name(format), columns.dtype, pattern.column_count - 1);
   }
   return {pair_of(pattern, data, dense, &count, kValues)};
