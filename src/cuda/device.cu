@@ -157,7 +157,9 @@ void read_back(const Context& context, void* host, const void* device, std::size
   cudaStreamCaptureStatus capture{};
   check(cudaStreamIsCapturing(stream_of(context), &capture), "query the stream");
   if (capture != cudaStreamCaptureStatusNone) {
-    throw DeviceError("WARPFUSE_CHECK waits for the GPU, which a graph capture forbids; unset it");
+    throw DeviceError(
+        "checking indices waits for the GPU, which a graph capture forbids; unset WARPFUSE_CHECK, "
+        "and survey sparse patterns beforehand");
   }
   check(cudaMemcpyAsync(host, device, bytes, cudaMemcpyDeviceToHost, stream_of(context)),
         "copy to the host");

@@ -88,6 +88,18 @@ std::int64_t terms_at_once(const RowSchedule& plan) {
   return round_up(ceil_div(product.source.count, ceil_div(bytes, cached)), kTileEntries);
 }
 
+int x_prefetch_bytes(const RowSchedule& plan) {
+  const RowProduct& product = plan.product;
+  const std::int64_t bytes =
+      saturated(product.rows.column_count, product.width * itemsize(product.x.dtype));
+  const bool is_dense = product.x.row_stride == product.width && product.x.column_stride == 1;
+  const bool is_all_read = product.rows.count >= product.rows.column_count;
+  const bool fits = bytes <= tunable("X_MB", 12) << 20;
+  return is_dense && is_all_read && fits && plan.x.bytes == 0 && plan.terms_at_once == 0
+             ? static_cast<int>(bytes)
+             : 0;
+}
+
 /// Few enough that a small job still fills the chip.
 int tile_entries(std::int64_t entries, std::int64_t panels, const Slicing& slices) {
   const int least = std::min((kBlock >> slices.lanes_log2) * kGathersAtOnce, kBlock);
@@ -131,6 +143,7 @@ RowSchedule schedule(const RowProduct& problem) {
                  : (std::int64_t{1} << 30) / std::max<std::int64_t>(plan.shares, 1);
   plan.panels_at_once = std::max<std::int64_t>(std::min(most_panels, plan.panels), 1);
   plan.terms_at_once = terms_at_once(plan);
+  plan.x_prefetch_bytes = x_prefetch_bytes(plan);
   return plan;
 }
 

@@ -48,6 +48,8 @@ struct RowSchedule {
   /// If not 0, the values are multiplied by x where they lie, this many at a time, and the rows
   /// then gather those terms from the L2 cache.
   std::int64_t terms_at_once = 0;
+  /// All of a small, dense x starts towards the L2 cache before the predecessor ends.
+  int x_prefetch_bytes = 0;
 
   [[nodiscard]] std::int64_t blocks_per_panel() const { return ceil_div(shares, shares_per_block); }
   [[nodiscard]] std::int64_t cut_bytes() const;

@@ -73,6 +73,10 @@ struct RowParams {
   int shares_per_block;
   int early_blocks;
   int prefetches;
+  int verifies;
+  /// Each early block prefetches this many bytes of x, or none.
+  int x_portion;
+  int x_bytes;
   bool by_panels;
   SmallDivisor by_inner;
   Divisor by_slices;
@@ -160,6 +164,11 @@ struct RowParams {
     if (!columns_follow_order) fetch(rows.columns, share.first_entry, share.end);
   }
 
+  __device__ __forceinline__ void prefetch_x() const {
+    const int first = blockIdx.x * x_portion;
+    cuda::prefetch_range_to_l2(x.as<char>() + first, min(x_portion, x_bytes - first));
+  }
+
   template <class T>
   __device__ __forceinline__ T* piece(int panel, int share, int which) const {
     return static_cast<T*>(pieces) +
@@ -198,6 +207,12 @@ struct RowParams {
         shares_per_block(per_block),
         early_blocks(tunable("EARLY", 1024)),
         prefetches(tunable("AHEAD", 0)),
+        verifies(tunable("VERIFY", 1)),
+        x_portion(static_cast<int>(round_up(
+            ceil_div(plan.x_prefetch_bytes,
+                     std::clamp<std::int64_t>(plan.blocks_per_panel() * pass.panels, 1, 512)),
+            128))),
+        x_bytes(plan.x_prefetch_bytes),
         by_panels(plan.by_panels),
         by_inner(static_cast<int>(plan.by_panels ? ceil_div(plan.shares, per_block) : pass.panels)),
         by_slices(plan.slices.count),
@@ -215,6 +230,7 @@ struct Assignment {
   /// A block that may start early works from what the cuts hold then, and afterwards checks them.
   __device__ __forceinline__ void await(const RowParams& p) {
     if (threadIdx.x >= kWarp) {
+      if (threadIdx.x == kWarp && cuda::starts_early()) p.prefetch_x();
       cuda::await_predecessor();
     } else {
       const Place own = p.place(blockIdx.x);
@@ -229,6 +245,7 @@ struct Assignment {
         if (!early) break;
         if (threadIdx.x == 0) p.prefetch(own, share);
         cuda::await_predecessor();
+        if (!p.verifies) break;
         const Cut guess = std::exchange(cut, p.cut(index));
         if (__all_sync(cuda::kAllLanes,
                        cut.row == guess.row && cut.begin == guess.begin && cut.end == guess.end))
