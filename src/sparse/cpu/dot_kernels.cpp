@@ -24,6 +24,11 @@ void dots(ChosenRows<T> u, ChosenRows<T> v, bool conjugate_u, std::int64_t count
   if constexpr (S::kWidth > 1) {
     if (depth < S::kWidth) return dots<T, hn::Half<D>>(u, v, conjugate_u, count, depth, out);
   }
+  if (depth == 1) {
+    for (std::int64_t i = 0; i < count; ++i)
+      out[i] = (conjugate_u ? conjugate(*u[i]) : *u[i]) * *v[i];
+    return;
+  }
   constexpr std::int64_t kLine = 64 / sizeof(T);
   constexpr std::int64_t kAhead = 8;
   auto signs = S::zero();

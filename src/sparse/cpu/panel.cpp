@@ -6,12 +6,6 @@
 #include "sparse/cpu/places.hpp"
 
 namespace warpfuse::cpu::sparse {
-namespace {
-
-/// A matrix's columns each have one running sum, where a vector has many.
-constexpr int kLongestSerialSum = 256;
-
-}  // namespace
 
 template <class T>
 Panel<T>::Panel(const RowProduct& problem, const Offsets& offsets, std::int64_t first_column)

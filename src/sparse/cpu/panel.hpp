@@ -11,6 +11,8 @@
 namespace warpfuse::cpu::sparse {
 
 inline constexpr std::int64_t kPanelWidth = 256;
+/// The most terms that are added one by one before their sum moves to a double.
+inline constexpr int kLongestSerialSum = 256;
 
 /// One thread's buffers, for one panel of one product of the batch.
 template <class T>

@@ -53,7 +53,7 @@ Places::Places(const Entries& entries, std::int64_t begin, std::int64_t end)
   }
 }
 
-/// Marks where each row starts, and then fills the gaps: a loop for each row would end unforeseen.
+/// Writes past each row's end, so that all short rows take the same branches.
 template <class Index>
 void Places::expand_rows() {
   const Index* starts = entries_.rows.as<Index>();
@@ -62,15 +62,17 @@ void Places::expand_rows() {
   const std::int64_t begin = first;
   const std::int64_t length = count;
   std::int64_t row = row_;
-  std::fill_n(rows.begin(), length, row);
-  while (row < row_count) {
-    const std::int64_t start = std::max<std::int64_t>(starts[(row + 1) * stride], begin) - begin;
-    if (start >= length) break;
-    rows[start] = ++row;
+  for (std::int64_t i = 0;; ++row) {
+    const std::int64_t end =
+        row < row_count ? clamped(starts[(row + 1) * stride] - begin, i, length) : length;
+    do {
+      std::fill_n(&rows[i], kOverrun, row);
+      i += kOverrun;
+    } while (i < end);
+    i = end;
+    if (end == length) break;
   }
   row_ = row;
-  std::int64_t latest = 0;
-  for (std::int64_t i = 0; i < length; ++i) rows[i] = latest = std::max(latest, rows[i]);
 }
 
 bool Places::next() {

@@ -31,6 +31,7 @@ std::int64_t first_not_below(const Indices& indices, std::int64_t count, std::in
 class Places {
  public:
   static constexpr std::int64_t kBlock = 512;
+  static constexpr std::int64_t kOverrun = 8;
 
   Places(const Entries& entries, std::int64_t begin, std::int64_t end);
 
@@ -39,7 +40,7 @@ class Places {
 
   std::int64_t first;  ///< the block's first entry
   std::int64_t count = 0;
-  std::array<std::int64_t, kBlock> rows;
+  std::array<std::int64_t, kBlock + kOverrun> rows;
   std::array<std::int64_t, kBlock> columns;
 
  private:

@@ -1,5 +1,7 @@
 // Cuts a product into jobs, each a share of the rows and entries for one panel, and then joins the
 // sums of rows that several shares have a part of. The cuts depend on sizes and the pattern alone.
+#include <atomic>
+
 #include "core/indexer.hpp"
 #include "core/promotion.hpp"
 #include "sparse/cpu/operands.hpp"
@@ -139,6 +141,19 @@ class Jobs {
 
 bool spreads(const RowProduct& problem) { return problem.width == 1 && problem.order.given(); }
 
+/// A survey does not count the rows of a large matrix, but the plan's starts tell.
+bool has_short_rows(const RowProduct& problem) {
+  if (problem.longest_row <= kLongestSerialSum) return true;
+  const Indices starts = problem.rows.rows;
+  std::atomic<bool> found_long = false;
+  for_each_part(problem.rows.row_count, 4 * kTaskSteps, [&](std::int64_t row, std::int64_t end) {
+    if (found_long) return;
+    while (row < end && starts[row + 1] - starts[row] <= kLongestSerialSum) ++row;
+    if (row < end) found_long = true;
+  });
+  return !found_long;
+}
+
 ScatterProduct unplanned(const RowProduct& problem) {
   return {static_cast<const Factors&>(problem), problem.source, problem.transposed};
 }
@@ -155,7 +170,7 @@ namespace warpfuse::cpu {
 template <>
 void solve(const Context& context, const sparse::RowProduct& problem) {
   using namespace sparse;
-  if (spreads(problem)) return spread(context, unplanned(problem));
+  if (spreads(problem)) return spread(context, unplanned(problem), has_short_rows(problem));
   const Schedule schedule(problem);
   Room room(context, schedule.bytes());
   if (schedule.packing.bytes() == 0 && !has_signs(problem.x)) return run(problem, schedule, room);

@@ -67,7 +67,8 @@ class Sampler {
     for (Places places(entries, begin, end); places.next();) {
       const std::int64_t count = places.count;
       std::int64_t kept = 0;
-      for (std::int64_t i = 0; i < count; ++i) {
+      while (kept < count && entries.holds(places.rows[kept], places.columns[kept])) ++kept;
+      for (std::int64_t i = kept; i < count; ++i) {
         const std::int64_t row = places.rows[i];
         const std::int64_t column = places.columns[i];
         places.rows[kept] = row;

@@ -1,5 +1,5 @@
-// Each of a few parts of the entries adds into its own copy of the result, in doubles, and the
-// copies are then added in order. Their number depends on the sizes alone.
+// Each of a few parts of the entries adds into its own copy of the result, and the copies are then
+// added in order. Their number depends on the sizes alone.
 #include "sparse/cpu/spread.hpp"
 
 #include <bit>
@@ -48,7 +48,7 @@ struct Copies {
 };
 
 /// One product of the batch.
-template <class T>
+template <class T, class Sum>
 class Spreader {
  public:
   Spreader(const ScatterProduct& problem, const Offsets& offsets)
@@ -59,8 +59,8 @@ class Spreader {
         out_(moved(problem.out, offsets[kOut])) {}
 
   /// Sets `sums` to the product of entries [begin, end).
-  void sum(std::int64_t begin, std::int64_t end, Wide<T>* sums) const {
-    std::fill_n(sums, problem_.out_rows(), Wide<T>{});
+  void sum(std::int64_t begin, std::int64_t end, Sum* sums) const {
+    std::fill_n(sums, problem_.out_rows(), Sum{});
     const Indices& rows = entries_.rows;
     const Indices& columns = entries_.columns;
     const bool is_csr = entries_.format == Format::csr;
@@ -75,11 +75,11 @@ class Spreader {
   }
 
   /// Writes rows [begin, end) from the copies.
-  void write(Rows<Wide<T>> sums, std::int64_t copies, std::int64_t begin, std::int64_t end) const {
+  void write(Rows<Sum> sums, std::int64_t copies, std::int64_t begin, std::int64_t end) const {
     std::array<T, Places::kBlock> block;
     for (std::int64_t first = begin; first < end; first += Places::kBlock) {
       const std::int64_t count = std::min(Places::kBlock, end - first);
-      Wide<T>* totals = sums[0] + first;
+      Sum* totals = sums[0] + first;
       for (std::int64_t copy = 1; copy < copies; ++copy) {
         for (std::int64_t i = 0; i < count; ++i) totals[i] = totals[i] + sums[copy][first + i];
       }
@@ -95,21 +95,21 @@ class Spreader {
 
   /// For the transpose of a CSR matrix, whose rows each have one element of x.
   template <class Index>
-  void add_by_rows(std::int64_t e, std::int64_t end, Wide<T>* sums) const {
+  void add_by_rows(std::int64_t e, std::int64_t end, Sum* sums) const {
     const Entries entries = entries_;
     const T* values = values_.as<T>();
     const Index* columns = entries.columns.as<Index>();
     const Indices row_ends = entries.rows.advanced(entries.rows.stride);
     for (std::int64_t row = first_not_below(row_ends, entries.row_count, e);
          row < entries.row_count && e < end; ++row) {
-      const auto x = convert<Wide<T>>(x_.as<T>()[row]);
+      const auto x = convert<Sum>(x_.as<T>()[row]);
       __builtin_prefetch(values + e + kAhead);
       __builtin_prefetch(columns + e + kAhead);
 #pragma GCC unroll 2
       for (const std::int64_t row_end = std::min(row_ends[row], end); e < row_end; ++e) {
         const std::int64_t column = columns[e];
         if (in_range(column, entries.column_count)) [[likely]] {
-          sums[column] = sums[column] + convert<Wide<T>>(values[e]) * x;
+          sums[column] = sums[column] + convert<Sum>(values[e]) * x;
         }
       }
     }
@@ -117,7 +117,7 @@ class Spreader {
 
   /// For a COO matrix. Neighbours in one row add up in a register.
   template <class Index>
-  void add_by_entries(std::int64_t begin, std::int64_t end, Wide<T>* sums) const {
+  void add_by_entries(std::int64_t begin, std::int64_t end, Sum* sums) const {
     const Index* from =
         (problem_.transposed ? entries_.rows : entries_.columns).template as<Index>();
     const Index* to = (problem_.transposed ? entries_.columns : entries_.rows).template as<Index>();
@@ -127,35 +127,35 @@ class Spreader {
     const std::int64_t out_rows = problem_.out_rows();
     const auto term = [&](std::int64_t e) {
       const std::int64_t column = from[e];
-      return in_range(column, x_rows) ? convert<Wide<T>>(values[e] * x[column]) : Wide<T>{};
+      return in_range(column, x_rows) ? convert<Sum>(values[e] * x[column]) : Sum{};
     };
     for (std::int64_t e = begin; e < end;) {
       const std::int64_t upcoming = std::min(e + kMissesAhead, end - 1);
       __builtin_prefetch(x + from[upcoming]);
       __builtin_prefetch(sums + to[upcoming]);
       const std::int64_t row = to[e];
-      Wide<T> sum = term(e);
+      Sum sum = term(e);
       for (++e; e < end && to[e] == row; ++e) sum = sum + term(e);
       if (in_range(row, out_rows)) sums[row] = sums[row] + sum;
     }
   }
 
-  void add_by_blocks(std::int64_t begin, std::int64_t end, Wide<T>* sums) const {
+  void add_by_blocks(std::int64_t begin, std::int64_t end, Sum* sums) const {
     const std::int64_t x_rows = problem_.x_rows();
     const std::int64_t out_rows = problem_.out_rows();
     std::array<T, Places::kBlock> values;
     std::array<T, Places::kBlock> x;
     for (Places places(entries_, begin, end); places.next();) {
       const std::int64_t count = places.count;
-      const std::int64_t* from = (problem_.transposed ? places.rows : places.columns).data();
-      const std::int64_t* to = (problem_.transposed ? places.columns : places.rows).data();
+      const std::int64_t* from = problem_.transposed ? places.rows.data() : places.columns.data();
+      const std::int64_t* to = problem_.transposed ? places.columns.data() : places.rows.data();
       for (std::int64_t i = 0; i < count; ++i) __builtin_prefetch(sums + to[i], 1, 2);
       Transfers<T>::read(moved(values_, places.first * values_.row_stride), count, 1,
                          {values.data(), 1});
       Transfers<T>::gather(x_, x_rows, from, count, 1, x.data());
       for (std::int64_t i = 0; i < count; ++i) {
         if (!in_range(from[i], x_rows) || !in_range(to[i], out_rows)) continue;
-        sums[to[i]] = sums[to[i]] + convert<Wide<T>>(values[i] * x[i]);
+        sums[to[i]] = sums[to[i]] + convert<Sum>(values[i] * x[i]);
       }
     }
   }
@@ -167,21 +167,21 @@ class Spreader {
   Dense out_;
 };
 
-template <class T>
-void spread_as(const ScatterProduct& problem, const Copies& copies, Rows<Wide<T>> sums) {
+template <class T, class Sum>
+void spread_as(const ScatterProduct& problem, const Copies& copies, Rows<Sum> sums) {
   const Indexer<> batch(problem.batch);
   if (copies.parts.count() == 1) {
     return for_each_job(copies.count, kTaskSteps, [&](std::int64_t copy) {
       const Parts products(copies.products, 1, copies.count);
       for (std::int64_t i = products.begin(copy); i < products.end(copy); ++i) {
-        const Spreader<T> spreader(problem, batch(i));
+        const Spreader<T, Sum> spreader(problem, batch(i));
         spreader.sum(0, problem.entries.count, sums[copy]);
         spreader.write({sums[copy], 0}, 1, 0, problem.out_rows());
       }
     });
   }
   for (std::int64_t i = 0; i < copies.products; ++i) {
-    const Spreader<T> spreader(problem, batch(i));
+    const Spreader<T, Sum> spreader(problem, batch(i));
     for_each_job(copies.count, kTaskSteps, [&](std::int64_t copy) {
       spreader.sum(copies.parts.begin(copy), copies.parts.end(copy), sums[copy]);
     });
@@ -193,11 +193,12 @@ void spread_as(const ScatterProduct& problem, const Copies& copies, Rows<Wide<T>
 
 }  // namespace
 
-void spread(const Context& context, const ScatterProduct& problem) {
+void spread(const Context& context, const ScatterProduct& problem, bool has_short_sums) {
   const Copies copies(problem);
   Room room(context, copies.bytes());
   visit_product(copies.dtype, [&]<class T>(Tag<T>) {
-    spread_as<T>(problem, copies, {room.as<Wide<T>>(), copies.pitch});
+    if (has_short_sums) return spread_as<T, T>(problem, copies, {room.as<T>(), copies.pitch});
+    spread_as<T, Wide<T>>(problem, copies, {room.as<Wide<T>>(), copies.pitch});
   });
 }
 

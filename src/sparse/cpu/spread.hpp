@@ -11,7 +11,9 @@
 
 namespace warpfuse::cpu::sparse {
 
-void spread(const Context& context, const sparse_family::ScatterProduct& problem);
+/// Sums are kept in doubles, unless they are known to be short.
+void spread(const Context& context, const sparse_family::ScatterProduct& problem,
+            bool has_short_sums);
 std::size_t spread_scratch(const sparse_family::ScatterProduct& problem);
 
 }  // namespace warpfuse::cpu::sparse
