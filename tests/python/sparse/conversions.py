@@ -23,9 +23,11 @@ def assert_arrays(backend, arrays, values, indices):
         assert_matches(backend.read(array), widen(exact), label=name)
 
 
-def check_fromdense(backend, dense, format, nnz=None, index_dtype=I32, *, planned=True, **placing):
+def check_fromdense(
+    backend, dense, format, nnz=None, index_dtype=I32, *, planned=True, layout=PACKED
+):
     """Returns the matrix, if `planned`."""
-    placed = Placed(backend, dense, placing.get("layout", PACKED))
+    placed = Placed(backend, dense, layout)
     values, indices = oracle.fromdense(dense, format, nnz)
     sizes = [array.size * index_dtype.itemsize for array in indices.values()]
     poison_free_memory(backend, [values.nbytes, *sizes])

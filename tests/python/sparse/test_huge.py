@@ -1,11 +1,13 @@
 """Sizes and offsets past 2^31. On the CPU, no test holds more than 9 GB."""
 
+import gc
+
 import numpy as np
 import pytest
 
 import warpfuse as wf
 from sparse import oracle, patterns
-from sparse.cases import ROUTES, build, product, route_name, sampled, stored_for
+from sparse.cases import ROUTES, Product, build, route_name, sampled, stored_for
 from sparse.conversions import arrays_of, assert_arrays
 from sparse.patterns import FORMATS
 from support import data
@@ -24,6 +26,13 @@ each_route = pytest.mark.parametrize("route", ROUTES, ids=route_name)
 each_format = pytest.mark.parametrize("format", FORMATS)
 
 
+@pytest.fixture(autouse=True)
+def _collected():
+    """A caught exception's traceback would keep one test's arrays through the next."""
+    yield
+    gc.collect()
+
+
 def repeated(backend, value, dtype, length):
     """An array of stride 0, which takes no memory."""
     buffer = backend.array(np.array([value], dtype).view(U8))
@@ -33,9 +42,7 @@ def repeated(backend, value, dtype, length):
 def times(backend, rng, pattern, route, x, index_dtype=I32):
     """The product of x and a matrix whose values are 2."""
     stored = stored_for(rng, pattern, route)
-    case = product(rng, patterns.of_entries([], (1, 1)), route, layouts={})
-    case.pattern, case.index_dtypes = stored, (index_dtype,) * 2
-    case.arrays["data"] = np.full(stored.nnz, 2, F16)
+    case = Product(stored, {"data": np.full(stored.nnz, 2, F16)}, *route, (index_dtype,) * 2)
     inputs = case.place(backend)
     if case.planned:
         return inputs.matrix @ x
@@ -72,6 +79,8 @@ def test_the_last_row_of_a_huge_result(backend, rng, route):
 @once_on_each_device
 @pytest.mark.parametrize("route", [r for r in ROUTES if r[:2] != ("csr", "A.T")], ids=route_name)
 def test_columns_past_2_to_the_31(backend, rng, route):
+    if not backend.on_gpu and route == ("coo", "A.T", True):
+        pytest.skip("x and the plan of the matrix as it is stored would pass 9 GB")
     x = backend.full((LIMIT + 9,), np.nan, F16)
     x[5], x[LIMIT + 5] = 1, 10
     pattern = patterns.of_entries([(0, LIMIT + 5), (0, 5), (2, LIMIT + 5)], (3, LIMIT + 9))

@@ -178,8 +178,10 @@ def test_asmatrix_of_cupy_s(backend, scipy_matrix, format):
 def test_asmatrix_of_jax_s(driver, rng, kind, spare):
     dense = oracle.todense(PATTERN, values_for(rng))
     maker = getattr(pytest.importorskip("jax.experimental.sparse"), kind)
-    source = maker.fromdense(driver.array(dense), nse=np.count_nonzero(dense) + spare)
-    assert_acts_as(driver, wf.sparse.asmatrix(source), dense)
+    # On a GPU, JAX would leave the spare room to cuSPARSE.
+    with driver.jax.default_device(driver.jax.devices("cpu")[0]):
+        source = maker.fromdense(driver.xp.asarray(dense), nse=np.count_nonzero(dense) + spare)
+    assert_acts_as(driver, wf.sparse.asmatrix(driver.jax.device_put(source, driver.device)), dense)
 
 
 def test_asmatrix_like_an_array_of_a_framework_with_gradients(driver, scipy_matrix):

@@ -203,7 +203,7 @@ def test_a_capture_needs_the_transposed_plan_first(backend, rng, format):
     pattern = patterns.ragged(rng)
     values, x = (data.small_integers(rng, (n,), F32) for n in (pattern.nnz, pattern.shape[0]))
     A, on_device = build(backend, pattern, values, format), backend.array(x)
-    with pytest.raises((RuntimeError, ValueError), match=r"prepare\(transpose=True\)"):
+    with pytest.raises(RuntimeError, match=r"prepare\(transpose=True\)"):
         backend.capture(lambda: (on_device + 1, A.T @ on_device))
     A.prepare(transpose=True)
     graph, result = backend.capture(lambda: A.T @ on_device)
