@@ -99,10 +99,9 @@ void times_columns(const Strip<T>& strip, Rows<const T> x, Rows<T> out, std::int
   if (first == width) return;
   if (width >= kBlock && 2 * (width - first) > kBlock) {
     times_blocks<S, Vectors>(strip, x, out, width - kBlock, 1);
-  } else if constexpr (Vectors > 1) {
-    times_columns<T, D, Vectors / 2>(strip, x, out, first, width);
-  } else if constexpr (S::kWidth > 1) {
-    times_columns<T, hn::Half<D>, 1>(strip, x, out, first, width);
+  } else if constexpr (kBlock > 1) {
+    using Narrower = std::conditional_t<(Vectors > 1), D, hn::Half<D>>;
+    times_columns<T, Narrower, (Vectors + 1) / 2>(strip, x, out, first, width);
   }
 }
 

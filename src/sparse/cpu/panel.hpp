@@ -37,8 +37,9 @@ class Panel {
   static constexpr std::int64_t kTileLength = (32 << 10) / sizeof(T);
   static constexpr int kOverrun = VectorProduct<T>::kOverrun;
 
-  std::int64_t multiply_in_place(std::int64_t row, const Indices& starts, std::int64_t rows,
-                                 std::int64_t entry, std::int64_t end_entry, Rows<T> out) const;
+  [[nodiscard]] std::int64_t multiply_in_place(std::int64_t row, const Indices& starts,
+                                               std::int64_t rows, std::int64_t entry,
+                                               std::int64_t end_entry, Rows<T> out) const;
   template <class Index>
   int take_rows(std::int64_t row, std::int64_t most, std::int64_t entry, std::int64_t end_entry);
   void multiply(std::int64_t row, int rows, std::int64_t entry, Rows<T> out);

@@ -1,6 +1,6 @@
 // A product with one column, in the entries' own order.
 //
-// Reading values through a plan's `order` misses the cache for each of them, which took 3 to 7
+// Reading values through a plan's `order` misses the cache for each of them, which took 2 to 6
 // times as long as adding each term where it belongs.
 #pragma once
 
