@@ -43,6 +43,7 @@ struct RowPass {
 /// Absent values count as ones.
 void multiply_vector(const Context& context, const RowPass& pass);
 void multiply_matrix(const Context& context, const RowPass& pass);
+void multiply_by_teams(const Context& context, const RowSchedule& plan);
 void join_pieces(const Context& context, const RowPass& pass);
 
 /// terms[i] = the value of the caller's entry first + i, times its element of x.

@@ -45,6 +45,7 @@ void solve(const Context& context, const RowProduct& problem) {
   const Entries& rows = problem.rows;
   const StagedCopy values(context, plan.values, plan.product.values);
   const StagedCopy x(context, plan.x, plan.product.x);
+  if (plan.turns_log2) return multiply_by_teams(context, plan);
   const Scratch cuts(context, plan.cut_bytes());
   const Scratch pieces(context, plan.piece_bytes());
   RowPass pass{

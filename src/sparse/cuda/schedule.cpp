@@ -76,6 +76,39 @@ void share_matrix_product(RowSchedule& plan, std::int64_t items, int unit) {
   plan.by_panels = tunable("M_BY_PANELS", 0) != 0;
 }
 
+bool suits_teams(const RowProduct& product) {
+  constexpr std::int64_t kSmall = 1 << 26;
+  const auto is_narrow = [](const Indices& array) { return array.width <= 4 && array.stride == 1; };
+  const Entries& rows = product.rows;
+  return rows.count > 0 && rows.column_count > 0 && is_narrow(rows.columns) &&
+         is_narrow(product.order) && !product.columns_follow_order &&
+         std::max({rows.count, rows.column_count, std::abs(rows.rows.stride),
+                   std::abs(product.values.stride), std::abs(product.x.row_stride)}) < kSmall;
+}
+
+/// Narrower slices leave more lanes to take turns, until a round or two covers the longest row.
+bool try_teams(RowSchedule& plan) {
+  const RowProduct& product = plan.product;
+  const int forced = tunable("R_TURNS", -1);
+  if (!suits_teams(product) || forced == -2) return false;
+  const int wanted = ceil_log2(ceil_div(product.longest_row, kGathersAtOnce));
+  const int least_lanes_log2 = std::min(plan.slices.lanes_log2, 2);
+  const int turns_log2 =
+      forced >= 0 ? forced : std::min(wanted, cuda::kWarpLog2 - least_lanes_log2);
+  const Slicing slices = slicing(product.width, product.out.dtype, plan.x.packed,
+                                 std::min(kWarp >> turns_log2, tunable("M_LANES", kWarp)));
+  const std::int64_t panels = slices.count * iteration_count(product.batch);
+  const std::int64_t threads =
+      saturated(saturated(product.rows.row_count, panels), 1 << (slices.lanes_log2 + turns_log2));
+  if (forced < 0 && (wanted > turns_log2 + 1 || threads > 1 << 17)) return false;
+  plan.slices = slices;
+  plan.panels = panels;
+  plan.turns_log2 = turns_log2;
+  plan.threads =
+      tunable("R_THREADS", power_of_two_in(threads / (2 * kMultiprocessors), 64, kBlock));
+  return true;
+}
+
 std::int64_t terms_at_once(const RowSchedule& plan) {
   const RowProduct& product = plan.product;
   const std::int64_t bytes = product.source.count * itemsize(product.out.dtype);
@@ -95,9 +128,7 @@ int x_prefetch_bytes(const RowSchedule& plan) {
   const bool is_dense = product.x.row_stride == product.width && product.x.column_stride == 1;
   const bool is_all_read = product.rows.count >= product.rows.column_count;
   const bool fits = bytes <= tunable("X_MB", 12) << 20;
-  return is_dense && is_all_read && fits && plan.x.bytes == 0 && plan.terms_at_once == 0
-             ? static_cast<int>(bytes)
-             : 0;
+  return is_dense && is_all_read && fits && plan.x.bytes == 0 ? static_cast<int>(bytes) : 0;
 }
 
 /// Few enough that a small job still fills the chip.
@@ -109,7 +140,7 @@ int tile_entries(std::int64_t entries, std::int64_t panels, const Slicing& slice
 }  // namespace
 
 std::int64_t RowSchedule::cut_bytes() const {
-  return product.cuts != nullptr ? 0 : (shares + 1) * std::int64_t{sizeof(Cut)};
+  return product.cuts != nullptr || turns_log2 ? 0 : (shares + 1) * std::int64_t{sizeof(Cut)};
 }
 
 std::int64_t RowSchedule::piece_bytes() const {
@@ -132,6 +163,9 @@ RowSchedule schedule(const RowProduct& problem) {
   plan.slices = slicing(product.width, product.out.dtype, plan.x.packed, tunable("M_LANES", kWarp));
   plan.panels = plan.slices.count * iteration_count(product.batch);
 
+  plan.x_prefetch_bytes = x_prefetch_bytes(plan);
+  if (try_teams(plan)) return plan;
+
   const std::int64_t items = rows.row_count + rows.count;
   const int unit = planned_step(rows.row_count, rows.count);
   (product.width == 1 ? share_vector_product : share_matrix_product)(plan, items, unit);
@@ -143,7 +177,7 @@ RowSchedule schedule(const RowProduct& problem) {
                  : (std::int64_t{1} << 30) / std::max<std::int64_t>(plan.shares, 1);
   plan.panels_at_once = std::max<std::int64_t>(std::min(most_panels, plan.panels), 1);
   plan.terms_at_once = terms_at_once(plan);
-  plan.x_prefetch_bytes = x_prefetch_bytes(plan);
+  if (plan.terms_at_once > 0) plan.x_prefetch_bytes = 0;
   return plan;
 }
 

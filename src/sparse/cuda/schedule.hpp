@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "cuda/tiling.hpp"
 #include "sparse/cuda/staging.hpp"
@@ -35,6 +36,9 @@ struct RowSchedule {
   Staging x;
   Slicing slices;
   int threads = cuda::kBlock;
+  /// If given, there are no shares: a team takes each row, and this many of its lanes take turns at
+  /// the entries.
+  std::optional<int> turns_log2;
   int step = 0;  ///< items in a share
   std::int64_t shares = 0;
   int shares_per_block = 1;

@@ -74,9 +74,7 @@ struct RowParams {
   int early_blocks;
   int prefetches;
   int verifies;
-  /// Each early block prefetches this many bytes of x, or none.
-  int x_portion;
-  int x_bytes;
+  cuda::Portions x_portions;
   bool by_panels;
   SmallDivisor by_inner;
   Divisor by_slices;
@@ -164,11 +162,6 @@ struct RowParams {
     if (!columns_follow_order) fetch(rows.columns, share.first_entry, share.end);
   }
 
-  __device__ __forceinline__ void prefetch_x() const {
-    const int first = blockIdx.x * x_portion;
-    cuda::prefetch_range_to_l2(x.as<char>() + first, min(x_portion, x_bytes - first));
-  }
-
   template <class T>
   __device__ __forceinline__ T* piece(int panel, int share, int which) const {
     return static_cast<T*>(pieces) +
@@ -208,11 +201,7 @@ struct RowParams {
         early_blocks(tunable("EARLY", 1024)),
         prefetches(tunable("AHEAD", 0)),
         verifies(tunable("VERIFY", 1)),
-        x_portion(static_cast<int>(round_up(
-            ceil_div(plan.x_prefetch_bytes,
-                     std::clamp<std::int64_t>(plan.blocks_per_panel() * pass.panels, 1, 512)),
-            128))),
-        x_bytes(plan.x_prefetch_bytes),
+        x_portions(plan.x_prefetch_bytes, plan.blocks_per_panel() * pass.panels),
         by_panels(plan.by_panels),
         by_inner(static_cast<int>(plan.by_panels ? ceil_div(plan.shares, per_block) : pass.panels)),
         by_slices(plan.slices.count),
@@ -230,7 +219,7 @@ struct Assignment {
   /// A block that may start early works from what the cuts hold then, and afterwards checks them.
   __device__ __forceinline__ void await(const RowParams& p) {
     if (threadIdx.x >= kWarp) {
-      if (threadIdx.x == kWarp && cuda::starts_early()) p.prefetch_x();
+      if (threadIdx.x == kWarp) p.x_portions.prefetch(p.x.data);
       cuda::await_predecessor();
     } else {
       const Place own = p.place(blockIdx.x);
