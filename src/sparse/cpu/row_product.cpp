@@ -28,7 +28,9 @@ struct Schedule {
     const std::int64_t steps_per_item = 1 + panel_width * itemsize(dtype) / kBytesPerStep;
     const Parts parts(items, kTaskSteps / steps_per_item,
                       ceil_div(kMostTasks, std::max<std::int64_t>(panels, 1)));
-    step = round_up(std::max<std::int64_t>(parts.end(0), 1), kCoarsestPlannedStep);
+    // Three shares would keep two threads as long as four.
+    const std::int64_t even_count = std::int64_t{1} << ceil_log2(parts.count());
+    step = round_up(ceil_div(items, even_count), kCoarsestPlannedStep);
     shares = ceil_div(items, step);
     job_steps = parts.end(0) * steps_per_item;
     // A share has a part of at most two rows: the one that it starts in, and the one it ends in.
