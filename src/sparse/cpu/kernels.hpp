@@ -33,6 +33,11 @@ struct Strip {
   [[nodiscard]] int count() const { return ends[rows - 1]; }
 };
 
+/// Scattered places in a vector longer than this are prefetched, so many entries ahead. On Zen 3
+/// that made products 1.2 to 2 times as fast, and a banded one 0.8 times.
+inline constexpr std::int64_t kCachedVectorBytes = 512 << 10;
+inline constexpr std::int64_t kPlacesAhead = 64;
+
 /// Rows of a CSR matrix, unchecked, and a dense vector to multiply them by.
 template <class T>
 struct VectorProduct {

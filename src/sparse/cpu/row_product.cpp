@@ -172,7 +172,10 @@ namespace warpfuse::cpu {
 template <>
 void solve(const Context& context, const sparse::RowProduct& problem) {
   using namespace sparse;
-  if (spreads(problem)) return spread(context, unplanned(problem), has_short_rows(problem));
+  if (spreads(problem)) {
+    return spread(context, unplanned(problem),
+                  {has_short_rows(problem), problem.window.follows_diagonal});
+  }
   const Schedule schedule(problem);
   Room room(context, schedule.bytes());
   if (schedule.packing.bytes() == 0 && !has_signs(problem.x)) return run(problem, schedule, room);

@@ -133,7 +133,7 @@ namespace warpfuse::cpu {
 
 template <>
 void solve(const Context& context, const sparse::ScatterProduct& problem) {
-  if (sparse::spreads(problem)) return sparse::spread(context, problem, /*has_short_sums=*/false);
+  if (sparse::spreads(problem)) return sparse::spread(context, problem);
   sparse::Reduction(problem).run(context);
 }
 

@@ -6,6 +6,7 @@
 
 #include "core/accumulator.hpp"
 #include "core/indexer.hpp"
+#include "sparse/cpu/kernels.hpp"
 #include "sparse/cpu/operands.hpp"
 #include "sparse/cpu/places.hpp"
 
@@ -51,8 +52,10 @@ struct Copies {
 template <class T, class Sum>
 class Spreader {
  public:
-  Spreader(const ScatterProduct& problem, const Offsets& offsets)
+  Spreader(const ScatterProduct& problem, const Offsets& offsets, Known known)
       : problem_(problem),
+        misses_cache_(!known.is_banded &&
+                      problem.out_rows() > kCachedVectorBytes / std::int64_t{sizeof(Sum)}),
         entries_(problem.entries.advanced(offsets[kRows], offsets[kColumns])),
         values_(moved(as_column(problem.values), offsets[kValues])),
         x_(moved(problem.x, offsets[kIn])),
@@ -69,8 +72,9 @@ class Spreader {
       return add_by_blocks(begin, end, sums);
     }
     visit_index(columns, [&]<class Index>(Tag<Index>) {
-      return is_csr ? add_by_rows<Index>(begin, end, sums)
-                    : add_by_entries<Index>(begin, end, sums);
+      if (!is_csr) return add_by_entries<Index>(begin, end, sums);
+      return misses_cache_ ? add_by_rows<Index, true>(begin, end, sums)
+                           : add_by_rows<Index, false>(begin, end, sums);
     });
   }
 
@@ -94,7 +98,7 @@ class Spreader {
   }
 
   /// For the transpose of a CSR matrix, whose rows each have one element of x.
-  template <class Index>
+  template <class Index, bool PrefetchesSums>
   void add_by_rows(std::int64_t e, std::int64_t end, Sum* sums) const {
     const Entries entries = entries_;
     const T* values = values_.as<T>();
@@ -105,8 +109,11 @@ class Spreader {
       const auto x = convert<Sum>(x_.as<T>()[row]);
       __builtin_prefetch(values + e + kAhead);
       __builtin_prefetch(columns + e + kAhead);
+      const std::int64_t row_end = std::min(row_ends[row], end);
+      const Index* ahead = columns + (row_end < end - 2 * kPlacesAhead ? 2 * kPlacesAhead : 0);
 #pragma GCC unroll 2
-      for (const std::int64_t row_end = std::min(row_ends[row], end); e < row_end; ++e) {
+      for (; e < row_end; ++e) {
+        if constexpr (PrefetchesSums) __builtin_prefetch(sums + ahead[e], 1);
         const std::int64_t column = columns[e];
         if (in_range(column, entries.column_count)) [[likely]] {
           sums[column] = sums[column] + convert<Sum>(values[e]) * x;
@@ -161,6 +168,7 @@ class Spreader {
   }
 
   const ScatterProduct& problem_;
+  bool misses_cache_;
   Entries entries_;
   Dense values_;
   Dense x_;
@@ -168,20 +176,20 @@ class Spreader {
 };
 
 template <class T, class Sum>
-void spread_as(const ScatterProduct& problem, const Copies& copies, Rows<Sum> sums) {
+void spread_as(const ScatterProduct& problem, Known known, const Copies& copies, Rows<Sum> sums) {
   const Indexer<> batch(problem.batch);
   if (copies.parts.count() == 1) {
     return for_each_job(copies.count, kTaskSteps, [&](std::int64_t copy) {
       const Parts products(copies.products, 1, copies.count);
       for (std::int64_t i = products.begin(copy); i < products.end(copy); ++i) {
-        const Spreader<T, Sum> spreader(problem, batch(i));
+        const Spreader<T, Sum> spreader(problem, batch(i), known);
         spreader.sum(0, problem.entries.count, sums[copy]);
         spreader.write({sums[copy], 0}, 1, 0, problem.out_rows());
       }
     });
   }
   for (std::int64_t i = 0; i < copies.products; ++i) {
-    const Spreader<T, Sum> spreader(problem, batch(i));
+    const Spreader<T, Sum> spreader(problem, batch(i), known);
     for_each_job(copies.count, kTaskSteps, [&](std::int64_t copy) {
       spreader.sum(copies.parts.begin(copy), copies.parts.end(copy), sums[copy]);
     });
@@ -193,12 +201,13 @@ void spread_as(const ScatterProduct& problem, const Copies& copies, Rows<Sum> su
 
 }  // namespace
 
-void spread(const Context& context, const ScatterProduct& problem, bool has_short_sums) {
+void spread(const Context& context, const ScatterProduct& problem, Known known) {
   const Copies copies(problem);
   Room room(context, copies.bytes());
   visit_product(copies.dtype, [&]<class T>(Tag<T>) {
-    if (has_short_sums) return spread_as<T, T>(problem, copies, {room.as<T>(), copies.pitch});
-    spread_as<T, Wide<T>>(problem, copies, {room.as<Wide<T>>(), copies.pitch});
+    if (known.has_short_sums)
+      return spread_as<T, T>(problem, known, copies, {room.as<T>(), copies.pitch});
+    spread_as<T, Wide<T>>(problem, known, copies, {room.as<Wide<T>>(), copies.pitch});
   });
 }
 

@@ -11,9 +11,13 @@
 
 namespace warpfuse::cpu::sparse {
 
-/// Sums are kept in doubles, unless they are known to be short.
-void spread(const Context& context, const sparse_family::ScatterProduct& problem,
-            bool has_short_sums);
+/// What a plan tells.
+struct Known {
+  bool has_short_sums = false;  ///< else they are kept in doubles
+  bool is_banded = false;
+};
+
+void spread(const Context& context, const sparse_family::ScatterProduct& problem, Known known = {});
 std::size_t spread_scratch(const sparse_family::ScatterProduct& problem);
 
 }  // namespace warpfuse::cpu::sparse

@@ -40,7 +40,7 @@ HWY_INLINE hn::Vec<D> gather(const T* x, const std::uint64_t* columns) {
 /// mispredict. Groups of eight were no faster than those of four.
 ///
 /// With `Slides`, columns are 16 bits of a window that lies wholly inside x, and need no check.
-template <class T, class Index, bool Slides = false>
+template <class T, class Index, bool Slides = false, bool PrefetchesX = false>
 HWY_NOINLINE std::int64_t multiply_rows(const VectorProduct<T> product, Rows<T> out) {
   using D = hn::CappedTag<Real<T>, VectorProduct<T>::kOverrun * Simd<T>::kParts>;
   using S = Simd<T, D>;
@@ -64,6 +64,10 @@ HWY_NOINLINE std::int64_t multiply_rows(const VectorProduct<T> product, Rows<T> 
 
   std::array<std::uint64_t, S::kWidth> group;
   const auto decode = [&](std::int64_t e) {
+    if constexpr (PrefetchesX) {
+      const Index* ahead = columns + std::min(e + kPlacesAhead, product.end_entry);
+      for (int i = 0; i < S::kWidth; ++i) __builtin_prefetch(x + ahead[i]);
+    }
     for (int i = 0; i < S::kWidth; ++i) {
       group[i] = static_cast<Index>(columns[e + i] - x_first);
       if (!Slides && HWY_UNLIKELY(group[i] >= x_rows)) return false;
@@ -104,6 +108,9 @@ std::int64_t times_vector(const VectorProduct<T>& product, Rows<T> out) {
     return multiply_rows<T, std::uint16_t, true>(product, out);
   }
   if (product.columns.width == 2) return multiply_rows<T, std::uint16_t>(product, out);
+  if (product.columns.width == 4 && product.x_rows > kCachedVectorBytes / std::int64_t{sizeof(T)}) {
+    return multiply_rows<T, std::int32_t, false, true>(product, out);
+  }
   if (product.columns.width == 4) return multiply_rows<T, std::int32_t>(product, out);
   return multiply_rows<T, std::int64_t>(product, out);
 }
