@@ -165,8 +165,8 @@ struct Picking : DensePair {
   [[nodiscard]] bool empty() const { return entries.count * iteration_count(batch) == 0; }
 };
 
-/// Writes all but `dense`, as `sparse::from_dense` says. `entries.count` is the room, and row starts
-/// do not pass it.
+/// Writes all but `dense`, as `sparse::from_dense` says. `entries.count` is the room, and row
+/// starts do not pass it.
 struct Sparsifying : DensePair {
   [[nodiscard]] bool empty() const { return iteration_count(batch) == 0; }
 };
