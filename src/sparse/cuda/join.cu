@@ -73,7 +73,7 @@ void join_pieces(const Context& context, const RowPass& pass) {
   const int slice_log2 = ceil_log2(plan.slices.width);
   // A small job waits on the chain of loads down its longest row, so it spreads out.
   const int spread = plan.product.longest_row > 32 * plan.step ? 3 : 5;
-  const int columns_log2 = std::min(slice_log2, tunable("J_COLUMNS", blocks <= 1024 ? spread : 5));
+  const int columns_log2 = std::min(slice_log2, blocks <= 1024 ? spread : 5);
   const int warps_log2 = blocks <= 4096 ? slice_log2 - columns_log2 : 0;
   const JoinParams params{RowParams(pass, 1), columns_log2, warps_log2, blocks << warps_log2};
   visit_values(plan.product.out.dtype, [&]<class Stored>(Tag<Stored>) {

@@ -44,8 +44,13 @@ __device__ __forceinline__ bool stage_group(
   return has_padding;
 }
 
-template <class Stored, int Width, class Index, class Column, int Gathers, int Blocks>
-__global__ void __launch_bounds__(kBlock, Blocks)
+/// As many as fit without spilling registers.
+template <class Stored, int Width, class Column>
+constexpr int kResidentBlocks =
+    Width > 1 && kDTypeOf<Stored> == DType::f32 && !std::is_same_v<Column, AnyColumn> ? 4 : 3;
+
+template <class Stored, int Width, class Index, class Column>
+__global__ void __launch_bounds__(kBlock, kResidentBlocks<Stored, Width, Column>)
 multiply_rows(const __grid_constant__ RowParams p) {
   using T = Computed<Stored>;
   using Sums = Lane<T, Width>;
@@ -75,7 +80,7 @@ multiply_rows(const __grid_constant__ RowParams p) {
   for (int first = thread * kGroup; first < share.end; first += kBlock * kGroup)
     has_padding |= stage_group<Stored, Column>(p, work.place, share, first, staged);
 
-  const Team team = Team::of<Gathers>(p.slices, share.end);
+  const Team team = Team::of(p.slices, share.end);
   const std::int64_t column = work.place.first_column + team.lane * Width;
   const LaneOut<Stored> out(p.out, p.aligned_out,
                             work.place.out + share.first_row * p.out.row_stride, column, p.width,
@@ -120,7 +125,7 @@ multiply_rows(const __grid_constant__ RowParams p) {
   const int end = min(team.first() + team.run, share.end);
   tails[thread] = has_padding
                       ? walk_past_padding<Stored, Width>(staged, team.first(), end, x, finish)
-                      : walk<Stored, Width, Gathers>(staged, team.first(), end, x, finish);
+                      : walk<Stored, Width>(staged, team.first(), end, x, finish);
   __syncthreads();
 
   const auto complete = [&](int row, Sums sums, int begin, int last_team) {
@@ -149,16 +154,10 @@ void multiply_matrix(const Context& context, const RowPass& pass) {
     visit_columns(plan.product, sizeof(Index) == 4, [&]<class Column>(Tag<Column>) {
       if constexpr (sizeof(Index) <= sizeof(IndexOf<Column>)) {
         using Staged = StagedEntries<Computed<Stored>, Index, unsigned>;
-        auto kernel = multiply_rows<Stored, Width, Index, Column, kGathersAtOnce, 3>;
-        if constexpr (std::is_same_v<Stored, float> && Width == 4) {  // TUNING
-          const int variant = tunable("M_VARIANT", 84);
-          if (variant == 84) kernel = multiply_rows<Stored, Width, Index, Column, 8, 4>;
-          if (variant == 45) kernel = multiply_rows<Stored, Width, Index, Column, 4, 5>;
-          if (variant == 46) kernel = multiply_rows<Stored, Width, Index, Column, 4, 6>;
-        }
         const cuda::Grid grid{.blocks = plan.shares * pass.panels,
                               .shared_bytes = Staged::bytes(plan.step + plan.whole_rows + kGroup)};
-        cuda::Launcher{context}(kernel, grid, RowParams(pass, 1));
+        cuda::Launcher{context}(multiply_rows<Stored, Width, Index, Column>, grid,
+                                RowParams(pass, 1));
       }
     });
   };

@@ -90,7 +90,7 @@ scatter_matrix(const __grid_constant__ ScatterParams p) {
   const auto [rest, slice] = p.by_slices.divide(blockIdx.x);
   const auto [tile, matrix] = p.tiles.place(rest);
   const Offsets offsets = offsets_of(p.batch, matrix);
-  const Team team = Team::of<kGathersAtOnce>(p.slices, tile.size());
+  const Team team = Team::of(p.slices, tile.size());
   cuda::await_predecessor();
 
   const Moves<T> moves(p, tile, offsets);
@@ -114,12 +114,11 @@ scatter_matrix(const __grid_constant__ ScatterParams p) {
   const RowFinder<Stored, Index> x(
       p.x.as<Stored>() + offsets[kIn] + (column < p.width ? column : 0) * p.x.column_stride,
       p.x.row_stride);
-  walk<Stored, Width, kGathersAtOnce>(staged, team.first(),
-                                      min(team.first() + team.run, tile.size()), x,
+  walk<Stored, Width>(staged, team.first(), min(team.first() + team.run, tile.size()), x,
 
-                                      [&](Mark mark, const Lane<T, Width>& sums) {
-                                        if (mark > 0) out.add(mark - 1, sums);
-                                      });
+                      [&](Mark mark, const Lane<T, Width>& sums) {
+                        if (mark > 0) out.add(mark - 1, sums);
+                      });
 }
 
 void scatter(const Context& context, const ScatterSchedule& plan, DType dtype) {

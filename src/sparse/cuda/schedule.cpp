@@ -1,3 +1,4 @@
+// The thresholds here are estimates from an H100's sizes, and have not been timed.
 #include "sparse/cuda/schedule.hpp"
 
 #include <algorithm>
@@ -7,12 +8,6 @@
 #include "core/promotion.hpp"
 
 namespace warpfuse::sparse_family {
-
-int tunable(const char* name, int value) {  // TUNING
-  const char* setting = std::getenv(name);
-  return setting != nullptr && *setting != '\0' ? std::atoi(setting) : value;
-}
-
 namespace {
 
 using cuda::kBlock;
@@ -20,6 +15,16 @@ using cuda::kWarp;
 
 constexpr std::int64_t kMultiprocessors = 132;
 constexpr std::int64_t kMostPieceBytes = 64 << 20;
+/// Up to this many items, a product with a vector waits on latency and not on memory.
+constexpr std::int64_t kSmallWork = 1 << 21;
+/// One block adds up a row this long in about the time of a second launch.
+constexpr int kLongestWholeRow = 16384;
+/// Teams that take a row each must all be on the chip at once.
+constexpr std::int64_t kMostTeamThreads = 1 << 17;
+/// Each half of the L2 cache keeps its own copy of what is gathered.
+constexpr std::int64_t kCachedBytes = 24 << 20;
+/// Each cacheful of terms costs a pass over the order.
+constexpr int kMostTermPasses = 10;
 
 int computed_size(const Operand& out) { return itemsize(compute_dtype(out.dtype)); }
 
@@ -32,7 +37,7 @@ std::int64_t saturated(std::int64_t a, std::int64_t b) {
   return static_cast<std::int64_t>(std::min(static_cast<double>(a) * static_cast<double>(b), 1e18));
 }
 
-Slicing slicing(std::int64_t width, DType dtype, bool packed, int most_lanes) {
+Slicing slicing(std::int64_t width, DType dtype, bool packed, int most_lanes = kWarp) {
   const int per_lane = packed ? cuda::pack_width(dtype) : 1;
   const int lanes = power_of_two_in(ceil_div(width, per_lane), 1, most_lanes);
   const int slice_width = lanes * per_lane;
@@ -43,12 +48,11 @@ void share_vector_product(RowSchedule& plan, std::int64_t items, int unit) {
   const std::int64_t longest = plan.product.longest_row;
   const std::int64_t work = saturated(items, plan.panels);
   const int most_threads = computed_size(plan.product.out) <= 4 ? 1024 : 256;
-  const bool small = work <= 1 << 21;
+  const bool small = work <= kSmallWork;
   plan.threads = power_of_two_in(work / (2 * kMultiprocessors * kGroup), 64, kBlock);
-  if (small && longest <= 16384) {
+  if (small && longest <= kLongestWholeRow) {
     plan.threads = power_of_two_in(longest / (2 * kGroup), plan.threads, most_threads);
   }
-  plan.threads = tunable("V_THREADS", plan.threads);
   const int terms = plan.threads * kGroup;
   // A share starts up to a group early, to align its loads, and finishes its last row.
   const int slack = kGroup + static_cast<int>(std::min<std::int64_t>(longest, terms / 10));
@@ -57,9 +61,8 @@ void share_vector_product(RowSchedule& plan, std::int64_t items, int unit) {
     plan.step = static_cast<int>(
         std::min<std::int64_t>(plan.step, round_up(std::max<std::int64_t>(work / 100, 256), unit)));
   }
-  plan.step = tunable("V_STEP", plan.step);
-  plan.whole_rows = tunable("V_WHOLE", longest <= 16384 ? 16384 : terms - plan.step - kGroup);
-  plan.shares_per_block = tunable("V_SHARES", work > 1 << 23 ? 4 : 1);
+  plan.whole_rows = longest <= kLongestWholeRow ? kLongestWholeRow : terms - plan.step - kGroup;
+  plan.shares_per_block = work > 4 * kSmallWork ? kMostSharesPerBlock : 1;
 }
 
 void share_matrix_product(RowSchedule& plan, std::int64_t items, int unit) {
@@ -69,11 +72,8 @@ void share_matrix_product(RowSchedule& plan, std::int64_t items, int unit) {
   const std::int64_t even = saturated(items, plan.panels) / (4 * kMultiprocessors);
   plan.step = power_of_two_in(even, std::max(unit, std::min(teams * kGathersAtOnce, most)),
                               std::clamp(teams * 32, unit, most));
-  plan.step = tunable("M_STEP", plan.step);
   const int whole = std::max(256, plan.step / 2);
-  plan.whole_rows = tunable(
-      "M_WHOLE", static_cast<int>(longest <= whole ? longest : std::max(plan.step / 4, 32)));
-  plan.by_panels = tunable("M_BY_PANELS", 0) != 0;
+  plan.whole_rows = longest <= whole ? static_cast<int>(longest) : std::max(plan.step / 4, 32);
 }
 
 bool suits_teams(const RowProduct& product) {
@@ -89,36 +89,32 @@ bool suits_teams(const RowProduct& product) {
 /// Narrower slices leave more lanes to take turns, until a round or two covers the longest row.
 bool try_teams(RowSchedule& plan) {
   const RowProduct& product = plan.product;
-  const int forced = tunable("R_TURNS", -1);
-  if (!suits_teams(product) || forced == -2) return false;
+  if (!suits_teams(product)) return false;
   const int wanted = ceil_log2(ceil_div(product.longest_row, kGathersAtOnce));
   const int least_lanes_log2 = std::min(plan.slices.lanes_log2, 2);
-  const int turns_log2 =
-      forced >= 0 ? forced : std::min(wanted, cuda::kWarpLog2 - least_lanes_log2);
-  const Slicing slices = slicing(product.width, product.out.dtype, plan.x.packed,
-                                 std::min(kWarp >> turns_log2, tunable("M_LANES", kWarp)));
+  const int turns_log2 = std::min(wanted, cuda::kWarpLog2 - least_lanes_log2);
+  const Slicing slices =
+      slicing(product.width, product.out.dtype, plan.x.packed, kWarp >> turns_log2);
   const std::int64_t panels = slices.count * iteration_count(product.batch);
   const std::int64_t threads =
       saturated(saturated(product.rows.row_count, panels), 1 << (slices.lanes_log2 + turns_log2));
-  if (forced < 0 && (wanted > turns_log2 + 1 || threads > 1 << 17)) return false;
+  if (wanted > turns_log2 + 1 || threads > kMostTeamThreads) return false;
   plan.slices = slices;
   plan.panels = panels;
   plan.turns_log2 = turns_log2;
-  plan.threads =
-      tunable("R_THREADS", power_of_two_in(threads / (2 * kMultiprocessors), 64, kBlock));
+  plan.threads = power_of_two_in(threads / (2 * kMultiprocessors), 64, kBlock);
   return true;
 }
 
 std::int64_t terms_at_once(const RowSchedule& plan) {
   const RowProduct& product = plan.product;
   const std::int64_t bytes = product.source.count * itemsize(product.out.dtype);
-  const std::int64_t cached = std::int64_t{tunable("T_MB", 24)} << 20;
   if (!product.order.given() || product.window.follows_diagonal || product.width > 1 ||
-      plan.panels > 1 || compute_dtype(product.out.dtype) != product.out.dtype || cached == 0 ||
-      bytes <= (24 << 20) || bytes > 10 * cached) {
+      plan.panels > 1 || compute_dtype(product.out.dtype) != product.out.dtype ||
+      bytes <= kCachedBytes || bytes > kMostTermPasses * kCachedBytes) {
     return 0;
   }
-  return round_up(ceil_div(product.source.count, ceil_div(bytes, cached)), kTileEntries);
+  return round_up(ceil_div(product.source.count, ceil_div(bytes, kCachedBytes)), kTileEntries);
 }
 
 int x_prefetch_bytes(const RowSchedule& plan) {
@@ -127,7 +123,7 @@ int x_prefetch_bytes(const RowSchedule& plan) {
       saturated(product.rows.column_count, product.width * itemsize(product.x.dtype));
   const bool is_dense = product.x.row_stride == product.width && product.x.column_stride == 1;
   const bool is_all_read = product.rows.count >= product.rows.column_count;
-  const bool fits = bytes <= tunable("X_MB", 12) << 20;
+  const bool fits = bytes <= kCachedBytes / 2;
   return is_dense && is_all_read && fits && plan.x.bytes == 0 ? static_cast<int>(bytes) : 0;
 }
 
@@ -160,7 +156,7 @@ RowSchedule schedule(const RowProduct& problem) {
   plan.values =
       stage(values, {&product.batch}, {rows.count, 1, product.out.dtype, rows.count, kValues});
   product.values = {values, values.row_stride};
-  plan.slices = slicing(product.width, product.out.dtype, plan.x.packed, tunable("M_LANES", kWarp));
+  plan.slices = slicing(product.width, product.out.dtype, plan.x.packed);
   plan.panels = plan.slices.count * iteration_count(product.batch);
 
   plan.x_prefetch_bytes = x_prefetch_bytes(plan);
@@ -188,7 +184,7 @@ ScatterSchedule schedule(const ScatterProduct& problem) {
   gather_signs(product.values, product.x, product.out);
   plan.x = stage(product.x, {&product.batch},
                  {product.x_rows(), product.width, dtype, product.entries.count, kIn});
-  plan.slices = slicing(product.width, dtype, plan.x.packed, kWarp);
+  plan.slices = slicing(product.width, dtype, plan.x.packed);
   plan.tile_entries = tile_entries(product.entries.count,
                                    plan.slices.count * iteration_count(product.batch), plan.slices);
   if (compute_dtype(dtype) == dtype) return plan;
@@ -214,8 +210,7 @@ SamplingSchedule schedule(const Sampling& problem) {
                  {entries.row_count, sampling.depth, dtype, entries.count, kValues});
   plan.v = stage(sampling.v, {&sampling.batch, &sampling.summed},
                  {entries.column_count, sampling.depth, dtype, entries.count, kIn});
-  plan.slices =
-      slicing(sampling.depth, dtype, plan.u.packed && plan.v.packed, tunable("S_LANES", kWarp));
+  plan.slices = slicing(sampling.depth, dtype, plan.u.packed && plan.v.packed);
   plan.tile_entries = tile_entries(entries.count, iteration_count(sampling.batch), plan.slices);
   return plan;
 }

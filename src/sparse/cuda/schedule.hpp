@@ -10,11 +10,9 @@
 
 namespace warpfuse::sparse_family {
 
-int tunable(const char* name, int value);  // TUNING
-
 /// A thread of a product by rows reads a *group* of this many neighbouring entries.
 inline constexpr int kGroup = 8;
-inline constexpr int kMostSharesPerBlock = 8;
+inline constexpr int kMostSharesPerBlock = 4;
 
 /// A team of the matrix kernels has this many rows of x in flight.
 inline constexpr int kGathersAtOnce = 8;
@@ -47,8 +45,6 @@ struct RowSchedule {
   std::int64_t panels = 0;
   /// In one launch, which bounds the pieces.
   std::int64_t panels_at_once = 0;
-  /// Whether a panel's blocks run together, or a share's.
-  bool by_panels = false;
   /// If not 0, the values are multiplied by x where they lie, this many at a time, and the rows
   /// then gather those terms from the L2 cache.
   std::int64_t terms_at_once = 0;

@@ -71,12 +71,8 @@ struct RowParams {
   int cuts_per_share;
   int shares;
   int shares_per_block;
-  int early_blocks;
-  int prefetches;
-  int verifies;
   cuda::Portions x_portions;
-  bool by_panels;
-  SmallDivisor by_inner;
+  SmallDivisor by_panels;
   Divisor by_slices;
   std::int64_t first_panel;
   BatchIndexer batch;
@@ -85,9 +81,8 @@ struct RowParams {
       : RowParams(pass, pass.plan, pass.plan.product, shares_per_block) {}
 
   __device__ __forceinline__ Place place(int block) const {
-    const auto [outer, inner] = by_inner.divide(block);
-    const int panel = by_panels ? outer : inner;
-    const int first_share = (by_panels ? inner : outer) * shares_per_block;
+    const auto [turn, panel] = by_panels.divide(block);
+    const int first_share = turn * shares_per_block;
     const auto [matrix, slice] = by_slices.divide(first_panel + panel);
     const Offsets offsets = offsets_of(batch, matrix);
     return {offsets[kValues],
@@ -198,12 +193,8 @@ struct RowParams {
         cuts_per_share(pass.cuts_per_share),
         shares(static_cast<int>(plan.shares)),
         shares_per_block(per_block),
-        early_blocks(tunable("EARLY", 1024)),
-        prefetches(tunable("AHEAD", 0)),
-        verifies(tunable("VERIFY", 1)),
         x_portions(plan.x_prefetch_bytes, plan.blocks_per_panel() * pass.panels),
-        by_panels(plan.by_panels),
-        by_inner(static_cast<int>(plan.by_panels ? ceil_div(plan.shares, per_block) : pass.panels)),
+        by_panels(static_cast<int>(pass.panels)),
         by_slices(plan.slices.count),
         first_panel(pass.first_panel),
         batch(product.batch) {}
@@ -211,8 +202,11 @@ struct RowParams {
 
 /// A block's place and shares, in shared memory.
 struct Assignment {
+  /// About as many as can be resident beside a predecessor.
+  static constexpr int kEarlyBlocks = 1024;
+
   Place place;
-  Share shares[kMostSharesPerBlock + 1];
+  Share shares[kMostSharesPerBlock];
 
   /// For the whole block, in place of `await_predecessor`. It ends in a barrier.
   ///
@@ -226,7 +220,7 @@ struct Assignment {
       const int lane = min(static_cast<int>(threadIdx.x), own.shares);
       const int index = own.first_share + lane;
       if (threadIdx.x == 0) place = own;
-      bool early = blockIdx.x < p.early_blocks;
+      bool early = blockIdx.x < kEarlyBlocks;
       if (!early) cuda::await_predecessor();
       for (Cut cut = p.cut(index);; early = false) {
         const Share share = p.share(cut, index);
@@ -234,7 +228,6 @@ struct Assignment {
         if (!early) break;
         if (threadIdx.x == 0) p.prefetch(own, share);
         cuda::await_predecessor();
-        if (!p.verifies) break;
         const Cut guess = std::exchange(cut, p.cut(index));
         if (__all_sync(cuda::kAllLanes,
                        cut.row == guess.row && cut.begin == guess.begin && cut.end == guess.end))
@@ -242,12 +235,6 @@ struct Assignment {
       }
     }
     __syncthreads();
-  }
-
-  /// While the block works on share i.
-  __device__ __forceinline__ void prefetch_after(const RowParams& p, int i) const {
-    if (threadIdx.x == blockDim.x - 1 && p.prefetches && i + 1 < place.shares)
-      p.prefetch(place, shares[i + 1]);
   }
 };
 

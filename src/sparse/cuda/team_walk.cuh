@@ -36,22 +36,21 @@ struct Team {
   int lane;
   int run;
 
-  template <int Gathers>
   static __device__ __forceinline__ Team of(const Slicing& slices, int entries) {
     const int per_team =
         (entries + (kBlock >> slices.lanes_log2) - 1) << slices.lanes_log2 >> cuda::kBlockLog2;
     return {static_cast<int>(threadIdx.x) >> slices.lanes_log2,
             static_cast<int>(threadIdx.x) & ((1 << slices.lanes_log2) - 1),
-            max((per_team + Gathers - 1) & -Gathers, Gathers)};
+            max((per_team + kGathersAtOnce - 1) & -kGathersAtOnce, kGathersAtOnce)};
   }
 
   __device__ __forceinline__ int first() const { return number * run; }
 };
 
 /// Calls `finish(mark, sums)` after each marked entry, and returns the sums since the last. It goes
-/// on to a multiple of `Gathers`, and reads every source. `x` is at the lane's column, or at any
-/// other that exists.
-template <class Stored, int Width, int Gathers, class T, class Index, class Mark, class Finish>
+/// on to a multiple of `kGathersAtOnce`, and reads every source. `x` is at the lane's column, or at
+/// any other that exists.
+template <class Stored, int Width, class T, class Index, class Mark, class Finish>
 __device__ __forceinline__ Lane<T, Width> walk(const StagedEntries<T, Index, Mark>& staged,
                                                int begin, int end, RowFinder<Stored, Index> x,
                                                const Finish& finish) {
@@ -62,17 +61,17 @@ __device__ __forceinline__ Lane<T, Width> walk(const StagedEntries<T, Index, Mar
   };
   Lane<T, Width> sums{};
 #pragma unroll 1
-  for (int entry = begin; entry < end; entry += Gathers) {
+  for (int entry = begin; entry < end; entry += kGathersAtOnce) {
     const int slot = staged.slot(entry);
-    StoredLane<Stored, Width> rows[Gathers];
+    StoredLane<Stored, Width> rows[kGathersAtOnce];
 #pragma unroll
-    for (int first = 0; first < Gathers; first += kQuad) {
+    for (int first = 0; first < kGathersAtOnce; first += kQuad) {
       const auto sources = quad(staged.sources, slot + first);
 #pragma unroll
       for (int i = 0; i < kQuad; ++i) rows[first + i].load(x[sources.at[i]]);
     }
 #pragma unroll
-    for (int first = 0; first < Gathers; first += kQuad) {
+    for (int first = 0; first < kGathersAtOnce; first += kQuad) {
       const auto values = quad(staged.values, slot + first);
       const auto marks = quad(staged.marks, slot + first);
 #pragma unroll

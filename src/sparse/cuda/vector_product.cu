@@ -60,8 +60,17 @@ __device__ __forceinline__ T add_runs(const T (&terms)[kGroup], unsigned marks, 
   return run;
 }
 
-template <class Stored, class Column, int Registers>
-__global__ void __maxnreg__(Registers) multiply_rows(const __grid_constant__ RowParams p) {
+/// Few, so that many loads are in flight. The largest blocks need 64 or fewer.
+template <class Stored, class Column>
+constexpr int registers() {
+  constexpr bool kAny = std::is_same_v<Column, AnyColumn>;
+  if (sizeof(Computed<Stored>) == 4) return kAny ? 64 : 40;
+  return sizeof(Computed<Stored>) == 8 && !kAny ? 64 : 128;
+}
+
+template <class Stored, class Column>
+__global__ void __maxnreg__((registers<Stored, Column>()))
+    multiply_rows(const __grid_constant__ RowParams p) {
   using T = Computed<Stored>;
   extern __shared__ uint4 storage[];
   __shared__ Assignment work;
@@ -78,7 +87,6 @@ __global__ void __maxnreg__(Registers) multiply_rows(const __grid_constant__ Row
 
   for (int turn = 0; turn < work.place.shares; ++turn) {
     const Share& share = work.shares[turn];
-    work.prefetch_after(p, turn);
     Span first_span{};
     if (thread < share.rows) first_span = p.raw_span(share, thread);
 
@@ -154,20 +162,12 @@ void multiply_vector(const Context& context, const RowPass& pass) {
   visit_values(plan.product.out.dtype, [&]<class Stored>(Tag<Stored>) {
     visit_columns(plan.product, may_be_narrow, [&]<class Column>(Tag<Column>) {
       constexpr int kSize = sizeof(Computed<Stored>);
-      constexpr bool kAny = std::is_same_v<Column, AnyColumn>;
-      auto kernel = multiply_rows<Stored, Column,
-                                  (kSize == 4            ? (kAny ? 64 : 40)
-                                   : kSize == 8 && !kAny ? 64
-                                                         : 128)>;
-      if constexpr (std::is_same_v<Stored, float> && !kAny) {  // TUNING
-        if (tunable("V_REGS", 0) == 32) kernel = multiply_rows<Stored, Column, 32>;
-        if (tunable("V_REGS", 0) == 48) kernel = multiply_rows<Stored, Column, 48>;
-      }
       const cuda::Grid grid{
           .blocks = plan.blocks_per_panel() * pass.panels,
           .shared_bytes = static_cast<int>(slot_of(plan.threads * kGroup)) * kSize,
           .threads = plan.threads};
-      cuda::Launcher{context}(kernel, grid, RowParams(pass, plan.shares_per_block));
+      cuda::Launcher{context}(multiply_rows<Stored, Column>, grid,
+                              RowParams(pass, plan.shares_per_block));
     });
   });
 }
