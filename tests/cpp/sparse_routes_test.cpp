@@ -242,6 +242,13 @@ TEST_P(SparseRoutes, PastTheFineCuts) {
   check_product({places}, {.known = Known::nothing});
 }
 
+TEST_P(SparseRoutes, SeveralSharesToABlock) {
+  const Places places = with_rows(250, 300, {3, 0, 60, 21, 2500});
+  ASSERT_GT(66 * places.size(), 1 << 23);
+  check_product({places}, {.data_batch = {66}});
+  check_product({places}, {.known = Known::nothing, .data_batch = {66}});
+}
+
 TEST_P(SparseRoutes, PlanWithoutCutsOrColumns) {
   Integers lengths(25, 1);
   lengths[7] = 2;
