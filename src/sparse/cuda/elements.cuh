@@ -32,27 +32,6 @@ __device__ __forceinline__ Stored load_once(const Stored* address) {
   return __builtin_bit_cast(Stored, __ldcs(reinterpret_cast<const Word<sizeof(Stored)>*>(address)));
 }
 
-/// Reads `operand[offset(i)]` where `wanted(i)`, and gives 0 elsewhere. All loads are in flight
-/// together, whatever the dtype. Signs are not applied.
-template <bool Once, class T, int N, class Wanted, class Offset>
-__device__ __forceinline__ void read_values(const Operand& operand, T (&values)[N],
-                                            const Wanted& wanted, const Offset& offset) {
-#pragma unroll
-  for (int i = 0; i < N; ++i) values[i] = {};
-  visit_stored(operand.dtype, [&]<class Stored>(Tag<Stored>) {
-    if constexpr (kReadableAs<Stored, T> && !std::is_integral_v<Stored>) {
-      Stored stored[N] = {};
-#pragma unroll
-      for (int i = 0; i < N; ++i) {
-        const Stored* address = operand.as<Stored>() + offset(i);
-        if (wanted(i)) stored[i] = Once ? load_once(address) : load(address);
-      }
-#pragma unroll
-      for (int i = 0; i < N; ++i) values[i] = convert<T>(stored[i]);
-    }
-  });
-}
-
 /// `Width` neighbours along a row of a dense operand, as a lane holds them.
 template <class T, int Width>
 struct alignas(sizeof(T) * Width < 16 ? sizeof(T) * Width : 16) Lane {

@@ -34,7 +34,6 @@ class EntryTile {
       : first_(first), size_(static_cast<int>(clamped(end - first, 0, most))) {}
 
   __device__ __forceinline__ int size() const { return size_; }
-  __device__ __forceinline__ std::int64_t first() const { return first_; }
   /// Where in the tile this thread's i-th entry is.
   static __device__ __forceinline__ int place(int i) {
     return (threadIdx.x / kWarp * kEach + i) * kWarp + threadIdx.x % kWarp;
@@ -55,12 +54,24 @@ class EntryTile {
     array.width == 4 ? read_as(Tag<std::int32_t>{}) : read_as(Tag<std::int64_t>{});
   }
 
+  /// Gives 0 past the tile's end, and applies no signs.
   template <class T>
   __device__ __forceinline__ void read(const Values& values, std::int64_t offset,
                                        T (&out)[kEach]) const {
-    read_values<true>(
-        values, out, [&](int i) { return has(i); },
-        [&](int i) { return offset + entry(i) * values.stride; });
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) out[i] = {};
+    visit_stored(values.dtype, [&]<class Stored>(Tag<Stored>) {
+      if constexpr (kReadableAs<Stored, T> && !std::is_integral_v<Stored>) {
+        Stored stored[kEach] = {};
+#pragma unroll
+        for (int i = 0; i < kEach; ++i) {
+          const Stored* address = values.as<Stored>() + (offset + entry(i) * values.stride);
+          if (has(i)) stored[i] = load_once(address);
+        }
+#pragma unroll
+        for (int i = 0; i < kEach; ++i) out[i] = convert<T>(stored[i]);
+      }
+    });
   }
 
   /// By the whole block. An entry past the last row of a CSR pattern gets `row_count`.
