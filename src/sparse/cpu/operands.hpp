@@ -7,6 +7,7 @@
 #include "core/promotion.hpp"
 #include "sparse/cpu/kernels.hpp"
 #include "sparse/cpu/tasks.hpp"
+#include "sparse/signs.hpp"
 
 namespace warpfuse::cpu::sparse {
 
@@ -28,16 +29,6 @@ inline bool has_signs(const Operand& operand) { return operand.conjugate || oper
 /// Whether kernels that compute in `dtype` can take the rows where they lie, signs aside.
 inline bool has_dense_rows(const Dense& dense, DType dtype, std::int64_t width) {
   return dense.dtype == dtype && (dense.column_stride == 1 || width == 1);
-}
-
-/// Takes the lazy signs off one factor, by changing those of the other and of their product.
-inline void shed_signs(Operand& factor, Operand& other, Operand& product) {
-  if (factor.conjugate) {
-    other = other.conjugated();
-    product = product.conjugated();
-  }
-  other.negated = other.negated != factor.negated;
-  factor.conjugate = factor.negated = false;
 }
 
 template <class T>

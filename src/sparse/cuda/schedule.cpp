@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "core/promotion.hpp"
+#include "sparse/signs.hpp"
 
 namespace warpfuse::sparse_family {
 namespace {
@@ -149,7 +150,7 @@ RowSchedule schedule(const RowProduct& problem) {
   RowSchedule plan;
   RowProduct& product = plan.product = problem;
   const Entries& rows = product.rows;
-  gather_signs(product.values, product.x, product.out);
+  shed_signs(product.x, product.values, product.out);
   plan.x = stage(product.x, {&product.batch},
                  {rows.column_count, product.width, product.out.dtype, rows.count, kIn});
   Dense values{product.values, product.values.stride, 1};
@@ -181,7 +182,7 @@ ScatterSchedule schedule(const ScatterProduct& problem) {
   ScatterSchedule plan;
   ScatterProduct& product = plan.product = problem;
   const DType dtype = problem.out.dtype;
-  gather_signs(product.values, product.x, product.out);
+  shed_signs(product.x, product.values, product.out);
   plan.x = stage(product.x, {&product.batch},
                  {product.x_rows(), product.width, dtype, product.entries.count, kIn});
   plan.slices = slicing(product.width, dtype, plan.x.packed);
@@ -205,7 +206,7 @@ SamplingSchedule schedule(const Sampling& problem) {
   Sampling& sampling = plan.sampling = problem;
   const Entries& entries = sampling.entries;
   const DType dtype = sampling.out.dtype;
-  gather_signs(sampling.u, sampling.v, sampling.out);
+  shed_signs(sampling.v, sampling.u, sampling.out);
   plan.u = stage(sampling.u, {&sampling.batch, &sampling.summed},
                  {entries.row_count, sampling.depth, dtype, entries.count, kValues});
   plan.v = stage(sampling.v, {&sampling.batch, &sampling.summed},

@@ -79,12 +79,4 @@ Staging stage(Dense& operand, std::initializer_list<Loop*> loops, const Reading&
   return staging;
 }
 
-void gather_signs(Operand& first, Operand& second, Operand& out) {
-  // a·conj(x) = conj(conj(a)·x)
-  first.conjugate = first.conjugate != second.conjugate;
-  out.conjugate = out.conjugate != second.conjugate;
-  first.negated = first.negated != (second.negated != out.negated);
-  second.conjugate = second.negated = out.negated = false;
-}
-
 }  // namespace warpfuse::sparse_family

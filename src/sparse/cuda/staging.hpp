@@ -43,7 +43,4 @@ Staging stage(Dense& operand, std::initializer_list<Loop*> loops, const Reading&
 /// Whether every row of `dense` starts on a 16-byte boundary, and is dense.
 bool has_aligned_rows(const Dense& dense, Slot slot, const Loop& batch);
 
-/// For a sum of products: leaves no sign on the second factor, and at most a conjugate on `out`.
-void gather_signs(Operand& first, Operand& second, Operand& out);
-
 }  // namespace warpfuse::sparse_family
