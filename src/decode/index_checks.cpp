@@ -1,7 +1,7 @@
 // Checks the indices that a call holds in arrays, by the same steps that the kernels follow them.
 #include <vector>
 
-#include "core/offset_range.hpp"
+#include "core/host_copy.hpp"
 #include "cuda/device.hpp"
 #include "decode/arguments.hpp"
 #include "decode/keys.hpp"
@@ -10,22 +10,16 @@
 namespace warpfuse::decode {
 namespace {
 
-/// Points `array` at a host copy of all that it spans, which lives as long as the result.
 template <int Rank>
-std::vector<std::int64_t> move_to_host(const Context& context, Array<Rank>& array,
-                                       const std::array<std::int64_t, std::size_t{Rank}>& shape) {
+std::vector<std::byte> move_to_host(const Context& context, Array<Rank>& array,
+                                    const std::array<std::int64_t, std::size_t{Rank}>& shape) {
   if (!array.given()) return {};
   OffsetRange range;
   for (int axis = 0; axis < Rank; ++axis) {
     if (shape[axis] == 0) return {};
     range.extend(shape[axis], array.strides[axis]);
   }
-  const auto [lowest, highest] = range;
-  const int width = itemsize(array.dtype);
-  std::vector<std::int64_t> copy(highest - lowest + 1);
-  cuda::read_back(context, copy.data(), array.advanced(lowest).data, copy.size() * width);
-  array.data = reinterpret_cast<char*>(copy.data()) - lowest * width;
-  return copy;
+  return move_span_to_host(context, array.data, range, itemsize(array.dtype));
 }
 
 void check_length(const Checks& checks, const Attention& problem, IndexNames names, int row) {

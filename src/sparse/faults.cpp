@@ -2,9 +2,8 @@
 
 #include <string>
 #include <type_traits>
-#include <vector>
 
-#include "core/offset_range.hpp"
+#include "core/host_copy.hpp"
 #include "cuda/device.hpp"
 
 namespace warpfuse::sparse_family {
@@ -99,11 +98,8 @@ void check_starts(const Checks& checks, const Context& context, const Pattern& p
 
   OffsetRange span{0, 0};
   for (int axis = 0; axis < rows.rank(); ++axis) span.extend(rows.shape[axis], rows.strides[axis]);
-  const std::int64_t bytes = (span.highest - span.lowest + 1) * entries.rows.width;
-  std::vector<std::byte> copy(bytes);
-  cuda::read_back(context, copy.data(), entries.rows.advanced(span.lowest).data, bytes);
-  entries.rows.data = copy.data();
-  check_each(checks, pattern, entries.advanced(-span.lowest, 0), {});
+  const auto copy = move_span_to_host(context, entries.rows.data, span, entries.rows.width);
+  check_each(checks, pattern, entries, {});
 }
 
 }  // namespace warpfuse::sparse_family
