@@ -106,7 +106,8 @@ def test_results_have_32_bits_without_x64(device, rng):
 def test_jaxs_own_matrices_keep_their_padding_and_gradients(driver, rng, kind):
     sparse = pytest.importorskip("jax.experimental.sparse")
     dense, x = integers(rng, *SHAPE), integers(rng, 7)
-    m = getattr(sparse, kind).fromdense(driver.array(dense), nse=40)
+    dense[0] = 0  # leaves room for padding: on a GPU, JAX refuses an nse past the matrix's size
+    m = getattr(sparse, kind).fromdense(driver.array(dense), nse=dense.size)
 
     def total(m):
         return (wf.sparse.asmatrix(m) @ driver.array(x)).sum()
