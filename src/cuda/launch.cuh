@@ -59,8 +59,8 @@ struct Grid {
   int cluster = 1;       ///< more needs DeviceTraits::hopper
   int shared_bytes = 0;  ///< dynamic; past 48 KiB in all, the kernel may have no static
   int threads = kBlock;
-  /// Otherwise the L1 cache takes whatever shared memory this kernel's own blocks cannot use.
-  bool leaves_room_for_successor = false;
+  /// How much of a multiprocessor's memory to keep from its L1 cache. If 0, the driver chooses.
+  int shared_percent = 0;
 };
 
 /// For each thread.
@@ -104,9 +104,9 @@ class Launcher {
       attributes[count].id = cudaLaunchAttributeClusterDimension;
       attributes[count++].val.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1};
     }
-    if (grid.leaves_room_for_successor) {
+    if (grid.shared_percent > 0) {
       attributes[count].id = cudaLaunchAttributePreferredSharedMemoryCarveout;
-      attributes[count++].val.sharedMemCarveout = cudaSharedmemCarveoutMaxShared;
+      attributes[count++].val.sharedMemCarveout = grid.shared_percent;
     }
 
     cudaLaunchConfig_t config{};
