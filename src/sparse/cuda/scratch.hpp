@@ -39,7 +39,7 @@ SortScratch sort_scratch_of(const Ordering& problem);
 SortScratch sort_scratch_of(const Densifying& problem);
 
 /// A block of `from_dense` takes this many elements for each thread.
-inline constexpr int kElementsPerThread = 8;
+inline constexpr int kElementsPerThread = 16;
 inline constexpr int kTileElements = kElementsPerThread * cuda::kBlock;
 
 /// For each matrix: the nonzeros before each tile, and before the end.

@@ -21,7 +21,7 @@ struct SparsifyParams {
   Dense dense;
   Indices count;
   std::int64_t elements;
-  bool flat;  ///< `column_stride` also leads from one row to the next
+  bool contiguous;
   std::int64_t tiles;
   std::int64_t* offsets;  ///< tiles + 1 for each matrix
   Divisor by_blocks;      ///< of a matrix
@@ -33,7 +33,6 @@ struct SparsifyParams {
 template <class Stored>
 struct Elements {
   std::int64_t first;
-  Stored stored[kEach] = {};
   unsigned kept[kEach];  ///< a bit for each lane
   int warp_count = 0;
 
@@ -41,12 +40,11 @@ struct Elements {
                                       const Offsets& offsets)
       : first(tile * kTileElements + threadIdx.x / kWarp * kEach * kWarp + threadIdx.x % kWarp) {
     const Stored* matrix = p.dense.as<Stored>() + offsets[kOut];
+    Stored stored[kEach] = {};
     const int left = static_cast<int>(clamped(p.elements - first, 0, kTileElements));
-    if (p.flat) {
+    if (p.contiguous && left >= kEach * kWarp) {
 #pragma unroll
-      for (int i = 0; i < kEach; ++i) {
-        if (i * kWarp < left) stored[i] = load(matrix + number(i) * p.dense.column_stride);
-      }
+      for (int i = 0; i < kEach; ++i) stored[i] = load(matrix + first + i * kWarp);
     } else {
 #pragma unroll
       for (int i = 0; i < kEach; ++i) {
@@ -96,25 +94,37 @@ count_tiles(const __grid_constant__ SparsifyParams p) {
   if (threadIdx.x == 0) p.offsets[matrix * (p.tiles + 1) + tile] = count;
 }
 
-/// A block for each matrix, and a run of tiles for each thread.
+/// A block for each matrix, and a run of tiles for each warp.
 __global__ void __launch_bounds__(kBlock)
 add_up_counts(const __grid_constant__ SparsifyParams p) {
+  constexpr int kAtOnce = 16;
   std::int64_t* counts = p.offsets + blockIdx.x * (p.tiles + 1);
-  const std::int64_t run = ceil_div(p.tiles, kBlock);
-  const std::int64_t begin = min(threadIdx.x * run, p.tiles);
+  const int lane = threadIdx.x % kWarp;
+  const std::int64_t run = ceil_div(p.tiles, kWarpsPerBlock);
+  const std::int64_t begin = min(threadIdx.x / kWarp * run, p.tiles);
   const std::int64_t end = min(begin + run, p.tiles);
+  const auto for_each_count = [&](const auto& visit) {
+    for (std::int64_t first = begin; first < end; first += kAtOnce * kWarp) {
+      std::int64_t* own = counts + first + lane;
+      const auto left = static_cast<int>(min(end - first, std::int64_t{kAtOnce * kWarp})) - lane;
+      int found[kAtOnce];
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i)
+        found[i] = i * kWarp < left ? static_cast<int>(own[i * kWarp]) : 0;
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i)
+        visit(found[i], i * kWarp < left ? own + i * kWarp : nullptr);
+    }
+  };
   cuda::await_predecessor();
   std::int64_t own = 0;
-#pragma unroll 16
-  for (std::int64_t tile = begin; tile < end; ++tile) own += counts[tile];
-  const std::int64_t in_warp = cuda::warp_running_sum(own);
-  std::int64_t total = sum_of_warps(in_warp, threadIdx.x / kWarp) + in_warp - own;
-#pragma unroll 16
-  for (std::int64_t tile = begin; tile < end; ++tile) {
-    const std::int64_t count = counts[tile];
-    counts[tile] = total;
-    total += count;
-  }
+  for_each_count([&](int count, std::int64_t*) { own += count; });
+  std::int64_t total = sum_of_warps(cuda::warp_sum(own), threadIdx.x / kWarp);
+  for_each_count([&](int count, std::int64_t* place) {
+    const int through = cuda::warp_running_sum(count);
+    if (place != nullptr) *place = total + (through - count);
+    total += cuda::shuffle(through, kWarp - 1);
+  });
   if (threadIdx.x < kBlock - 1) return;
   counts[p.tiles] = total;
   const std::int64_t most = p.count.width == 4 ? INT32_MAX : INT64_MAX;
@@ -153,20 +163,33 @@ write_entries(const __grid_constant__ SparsifyParams p) {
   const Elements<Stored> own(p, tile, offsets);
   before += sum_of_warps(own.warp_count, threadIdx.x / kWarp);
   const int lane = threadIdx.x % kWarp;
-  auto [row, column] = p.by_columns.divide(own.first);
+  const std::int64_t warp_first = own.first - lane;
+  const std::int64_t first_column = p.by_columns.divide(warp_first).remainder;
+  const bool starts_row =
+      entries.format == Format::csr &&
+      (first_column == 0 || first_column + kEach * kWarp > entries.column_count);
+
+  // Most elements are 0, so a warp lists the others before it works on them.
+  __shared__ std::uint16_t lists[kWarpsPerBlock][kEach * kWarp];
+  std::uint16_t* list = lists[threadIdx.x / kWarp];
+  int listed = 0;
 #pragma unroll
-  for (int i = 0; i < kEach; ++i, column += kWarp) {
-    if (column >= entries.column_count) {
-      const auto [rows_passed, rest] = p.by_columns.divide(column);
-      row += rows_passed;
-      column = rest;
-    }
-    const std::int64_t entry = before + __popc(own.kept[i] & ((1U << lane) - 1));
-    before += __popc(own.kept[i]);
-    if (column == 0 && entries.format == Format::csr && row < entries.row_count)
-      entries.rows.set(row, min(entry, entries.count));
-    if ((own.kept[i] >> lane & 1U) == 0 || entry >= entries.count) continue;
-    const auto value = p.dense.apply_signs(convert<Computed<Stored>>(own.stored[i]));
+  for (int i = 0; i < kEach; ++i) {
+    const int place = listed + __popc(own.kept[i] & ((1U << lane) - 1));
+    listed += __popc(own.kept[i]);
+    if ((own.kept[i] >> lane & 1U) != 0) list[place] = i * kWarp + lane;
+    if (!starts_row) continue;
+    const auto [row, column] = p.by_columns.divide(own.number(i));
+    if (column == 0 && row < entries.row_count)
+      entries.rows.set(row, min(before + place, entries.count));
+  }
+  __syncwarp();
+  for (int place = lane; place < listed && before + place < entries.count; place += kWarp) {
+    const std::int64_t entry = before + place;
+    const auto [row, column] = p.by_columns.divide(warp_first + list[place]);
+    const Stored element = load(p.dense.as<Stored>() + offsets[kOut] + row * p.dense.row_stride +
+                                column * p.dense.column_stride);
+    const auto value = p.dense.apply_signs(convert<Computed<Stored>>(element));
     store(values + entry * p.values.stride, convert<Stored>(p.values.apply_signs(value)));
     entries.columns.set(entry, column);
     if (entries.format == Format::coo) entries.rows.set(entry, row);
@@ -193,7 +216,7 @@ void solve(const Context& context, const Sparsifying& problem) {
                         dense,
                         problem.count,
                         entries.row_count * entries.column_count,
-                        dense.row_stride == entries.column_count * dense.column_stride,
+                        dense.column_stride == 1 && dense.row_stride == entries.column_count,
                         tiles,
                         offsets.as<std::int64_t>(),
                         Divisor(std::max<std::int64_t>(tiles, 1)),
