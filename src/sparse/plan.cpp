@@ -48,11 +48,16 @@ void Plan::for_each_step(Visit visit) const {
                   planned_step(layout_.row_count, entries_.count),
                   static_cast<Cut*>(at(layout_.cuts.offset))});
   }
+  if (layout_.roster.kept()) {
+    visit(Listing{starts, layout_.row_count, entries_.count,
+                  static_cast<Roster*>(at(layout_.roster.offset))});
+  }
 }
 
 template <class Visit>
 void Plan::for_each_gap(Visit visit) const {
-  for (const Section& section : {layout_.starts, layout_.order, layout_.columns, layout_.cuts}) {
+  for (const Section& section :
+       {layout_.starts, layout_.order, layout_.columns, layout_.cuts, layout_.roster}) {
     const std::int64_t overhang = section.bytes() % kPlanAlignment;
     if (overhang != 0) visit(clearing(at(section.offset + section.bytes() - overhang)));
   }
@@ -85,6 +90,8 @@ void Plan::lend_to(RowProduct& product) const {
   product.order = indices(layout_.order);
   product.columns_follow_order = layout_.order.kept() && !layout_.columns.kept();
   product.cuts = layout_.cuts.kept() ? static_cast<const Cut*>(at(layout_.cuts.offset)) : nullptr;
+  product.roster =
+      layout_.roster.kept() ? static_cast<const Roster*>(at(layout_.roster.offset)) : nullptr;
 }
 
 }  // namespace warpfuse::sparse_family

@@ -4,6 +4,7 @@
 
 #include "core/integer_math.hpp"
 #include "sparse/cuts.hpp"
+#include "sparse/roster.hpp"
 
 namespace warpfuse::sparse_family {
 namespace {
@@ -56,6 +57,14 @@ void trim(PlanLayout& layout, const Entries& entries) {
   }
 }
 
+bool profits_from_roster(const PlanLayout& layout, const Entries& entries,
+                         const sparse::Survey& survey) {
+  const std::int64_t longest = layout.transposed ? survey.longest_column : survey.longest_row;
+  return survey.checked && longest <= kLongestListedRow &&
+         layout.row_count + entries.count <= kMostListedItems &&
+         !has_even_rows(layout.row_count, entries.count, longest);
+}
+
 }  // namespace
 
 std::int64_t plan_budget(const Entries& entries, bool transpose) {
@@ -86,6 +95,14 @@ PlanLayout plan_layout(const Entries& entries, const sparse::Survey& survey, boo
   for (Section* section : {&layout.starts, &layout.order, &layout.columns, &layout.cuts}) {
     section->offset = layout.bytes;
     layout.bytes += padded_bytes(*section);
+  }
+  constexpr int kListed = sizeof(ListedRow);
+  const Section roster{layout.row_count + std::int64_t{sizeof(Roster) / kListed}, kListed,
+                       layout.bytes};
+  if (profits_from_roster(layout, entries, survey) &&
+      layout.bytes + padded_bytes(roster) <= plan_budget(entries, transpose)) {
+    layout.roster = roster;
+    layout.bytes += padded_bytes(roster);
   }
   return layout;
 }

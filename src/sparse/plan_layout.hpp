@@ -29,6 +29,7 @@ struct PlanLayout {
   Section order;    ///< without it, the entries are in order as they are
   Section columns;  ///< without it, the caller's serve, through `order` if there is one
   Section cuts;
+  Section roster;
   Window window;  ///< for columns of 16 bits
   std::int64_t bytes = 0;
 

@@ -11,6 +11,7 @@
 #include "sparse/cuts.hpp"
 #include "sparse/entries.hpp"
 #include "sparse/findings.hpp"
+#include "sparse/roster.hpp"
 
 namespace warpfuse::sparse_family {
 
@@ -80,6 +81,16 @@ struct Cutting {
   [[nodiscard]] static bool empty() { return false; }
 };
 
+/// Writes a roster and its rows. Both counts fit a ListedRow.
+struct Listing {
+  Indices starts;
+  std::int64_t row_count = 0;
+  std::int64_t entry_count = 0;
+  Roster* out = nullptr;
+
+  [[nodiscard]] static bool empty() { return false; }
+};
+
 /// The arrays of out = A·x. out's dtype is what the other two promote to, and every conjugate is in
 /// their flags.
 struct Factors {
@@ -102,6 +113,7 @@ struct RowProduct : Factors {
   bool columns_follow_order = false;
   /// At `planned_step`. If null, the back end finds those that it needs.
   const Cut* cuts = nullptr;
+  const Roster* roster = nullptr;
   std::int64_t longest_row = 0;  ///< an upper bound
   /// The caller's pattern, in the values' order, and whether `rows` is its transpose.
   Entries source;

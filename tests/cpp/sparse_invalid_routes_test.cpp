@@ -12,6 +12,8 @@ using enum DType;
 
 Places valid() { return with_rows(600, 500, {3, 0, 0, 17, 1, 400, 5}); }
 
+Places even() { return with_rows(600, 500, {9, 27, 0, 7}); }
+
 /// All exact as doubles. The wide ones would be in range if cut to 32 bits.
 Integers out_of_range(DType dtype, std::int64_t count) {
   if (dtype == i32) return {count, -1, INT32_MAX, INT32_MIN};
@@ -93,18 +95,23 @@ class SparseInvalidRoutes : public SparseFixture {
   }
 
   void survive_changed_starts(DType dtype) {
-    for (const Integers& starts : wrong_starts(valid(), dtype)) {
-      survive_change(valid(), {Format::csr, dtype},
-                     [&](StoredPattern& stored) { stored.rows.set(starts); });
+    for (const Places& places : {valid(), even()}) {
+      for (const Integers& starts : wrong_starts(places, dtype)) {
+        survive_change(places, {Format::csr, dtype},
+                       [&](StoredPattern& stored) { stored.rows.set(starts); });
+      }
     }
   }
 
   /// `word` gives each of the plan's words from its true value.
   template <class Word>
   void survive_plans(const Word& word) {
+    const Places too_long_for_teams = with_rows(5, 500, {3, 17'000, 0, 40, 1});
     const Places band = with_rows(70'000, 70'000, {0, 0, 0, 0, 0, 0, 3}, 100);
     for (const auto& [places, format] : {std::pair{valid(), Format::csr},
                                          {valid().shuffled(), Format::coo},
+                                         {even().shuffled(), Format::coo},
+                                         {too_long_for_teams, Format::csr},
                                          {band, Format::csr}}) {
       StoredPattern stored({places}, {format}, GetParam());
       learn(stored.pattern, Known::survey);

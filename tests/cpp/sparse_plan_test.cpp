@@ -1,6 +1,7 @@
 // A plan's layout, its budget and its cuts, and the survey that they follow from.
 #include "sparse/cuts.hpp"
 #include "sparse/plan_layout.hpp"
+#include "sparse/roster.hpp"
 #include "sparse_fixture.hpp"
 
 namespace warpfuse::testing {
@@ -89,6 +90,21 @@ TEST(SparseLayout, DropsWhatBringsItWithinBudget) {
   EXPECT_EQ(kept(coo, 9 * kMillion, kMillion, 1000), (std::array{true, true, false}));
   EXPECT_EQ(kept(csr, kMillion, kMillion, 5 * kMillion), (std::array{true, true, true}));
   EXPECT_EQ(kept(csr, kMillion, kMillion, 50 * kMillion), (std::array{true, false, true}));
+}
+
+TEST(SparseLayout, RosterIsForSmallMatricesWithRoomForIt) {
+  const auto listed = [](std::int64_t rows, std::int64_t count, std::int64_t longest) {
+    const Entries entries = sizes(Format::csr, rows, 1000, count);
+    const PlanLayout layout =
+        plan_layout(entries, {.checked = true, .longest_row = longest}, false);
+    EXPECT_LE(layout.bytes, plan_budget(entries, false));
+    return layout.roster.kept();
+  };
+  EXPECT_TRUE(listed(5000, 30'000, 256));
+  EXPECT_FALSE(listed(5000, 30'000, 16));
+  EXPECT_FALSE(listed(5000, 30'000, 32'768));
+  EXPECT_FALSE(listed(5000, 6000, 256));
+  EXPECT_FALSE(listed(5000, 3 * kMillion, 1024));
 }
 
 TEST(SparseLayout, SectionsAreAlignedAndApart) {
@@ -181,6 +197,39 @@ TEST_P(SparsePlans, CutsLieAtEveryStep) {
     ASSERT_EQ(Integers(cut, cut + 6),
               (Integers{row, 0, starts[row], 0, starts[std::min<std::int64_t>(row + 1, 500)], 0}));
   }
+}
+
+TEST_P(SparsePlans, RosterListsRowsFromTheLongest) {
+  const Integers lengths{3, 0, 4, 5, 9, 8, 1, 17, 70, 2, 128, 129};
+  const auto length_of = [&](std::int64_t row) { return lengths[row % lengths.size()]; };
+  constexpr std::int64_t kRows = 2501;
+  const Places places = with_rows(kRows, 900, lengths);
+  StoredPattern stored({places}, {}, GetParam());
+  learn(stored.pattern, Known::survey);
+  const Integers words = plan_of(stored.pattern, false)->integers();
+  const Section section =
+      plan_layout(sizes(Format::csr, kRows, 900, places.size()), *stored.pattern.survey, false)
+          .roster;
+  ASSERT_TRUE(section.kept());
+
+  const Integers starts = places.starts();
+  const auto ends = words.begin() + section.offset / 4;
+  auto next = ends + Roster::kGrades;
+  std::int64_t listed = 0;
+  for (int grade = 0; grade < Roster::kGrades; ++grade) {
+    const std::int64_t most = 8192 >> grade;
+    for (std::int64_t row = 0; row < kRows; ++row) {
+      if (length_of(row) > most || (most > 4 && length_of(row) <= most / 2)) continue;
+      const ListedRow found(static_cast<std::uint64_t>(next[1]) << 32 |
+                            static_cast<std::uint32_t>(next[0]));
+      ASSERT_EQ((Integers{found.row(), found.begin(), found.length()}),
+                (Integers{row, starts[row], length_of(row)}));
+      next += 2;
+      ++listed;
+    }
+    EXPECT_EQ(ends[grade], listed);
+  }
+  EXPECT_EQ(listed, kRows);
 }
 
 TEST_P(SparsePlans, EveryByteIsAsOnTheCpu) {

@@ -14,6 +14,17 @@ constexpr std::optional<std::int64_t> kVector;
 
 Places uneven() { return with_rows(310, 270, {3, 0, 0, 17, 1, 40, 5}); }
 
+/// With a plan, a GPU gives each row of this one an equal team.
+Places even() { return with_rows(310, 270, {9, 27, 0, 7, 16}); }
+
+/// A GPU cuts this one into shares even with a plan.
+Places too_long_for_teams() {
+  Integers lengths{3, 0, 0, 17, 1, 40, 5};
+  lengths.resize(100, 6);
+  lengths[50] = 17'000;
+  return with_rows(100, 270, lengths);
+}
+
 class SparseRoutes : public SparseFixture {
  protected:
   /// A plan that keeps the entries' order, one that sorts them, and both routes that have none.
@@ -40,6 +51,8 @@ class SparseRoutes : public SparseFixture {
   void check_dtypes(std::optional<std::int64_t> width) {
     for (const DType dtype : kSparseDTypes) {
       check_each_route(uneven(), {.data_dtype = dtype, .width = width});
+      check_product({even()}, {.data_dtype = dtype, .width = width});
+      check_product({too_long_for_teams()}, {.data_dtype = dtype, .width = width});
     }
   }
 
@@ -203,6 +216,9 @@ TEST_P(SparseRoutes, ConjugatesAndNegatives) {
     c.transpose = true;
     check_product({uneven()}, c);
   }
+  for (const std::int64_t width : {1, 2}) {
+    check_product({too_long_for_teams()}, {.data_dtype = c64, .width = width, .signs = 0b10011});
+  }
   check_each_route(uneven(), {.data_dtype = f32, .x_dtype = c64, .signs = 0b111001});
   check_each_route(uneven(), {.data_dtype = f16, .signs = 0b100000});
 }
@@ -211,6 +227,48 @@ TEST_P(SparseRoutes, EvenRows) {
   for (const std::int64_t length : {1, 4, 27, 64}) {
     check_each_route(with_rows(1000, 1000, {length}), {});
     check_product({with_rows(1000, 1000, {length})}, {.width = 16});
+  }
+}
+
+TEST_P(SparseRoutes, EvenRowsInEveryForm) {
+  for (const std::int64_t width : {1, 3, 20, 64, 260}) {
+    check_product({even()}, {.width = width});
+    check_product({even()}, {.transpose = true, .width = width, .out_layout = by_columns});
+    check_product({even().shuffled()}, {.storage = kCoo, .width = width, .data_batch = {3}});
+    check_product({even()}, {.data_dtype = c64, .width = width, .signs = 0b10011});
+    check_product({with_rows(310, 70'000, {9, 27, 0})}, {.width = width, .x_layout = reversed});
+    for (const Layout layout : {spread, reversed}) {
+      check_product({even()}, {.storage = {.rows = i64, .layout = layout},
+                               .width = width,
+                               .data_layout = layout,
+                               .out_layout = layout});
+    }
+  }
+}
+
+TEST_P(SparseRoutes, EvenRowsThatFillTheChip) {
+  const Places band = with_rows(70'001, 80'000, {2, 5, 0, 1}, 3000);
+  check_product({band}, {.width = 8});
+  check_product({band}, {.transpose = true, .width = 72});
+}
+
+TEST_P(SparseRoutes, FewLongRows) {
+  for (const std::int64_t length : {200, 600, 9000}) {
+    check_product({with_rows(7, 900, {length, length / 2})}, {});
+    check_product({with_rows(7, 900, {length})}, {.data_dtype = c128, .data_batch = {2}});
+  }
+}
+
+TEST_P(SparseRoutes, RowsOfEveryGrade) {
+  for (const std::int64_t longest : {256, 2048, 16'384}) {
+    Integers lengths{0};
+    for (std::int64_t length = 2; length <= longest; length *= 2) {
+      lengths.insert(lengths.end(), {length / 2 + 1, 1, length, 0});
+    }
+    const Places places = with_rows(std::ssize(lengths), 900, lengths);
+    check_product({places}, {});
+    check_product({places}, {.data_dtype = c128, .data_batch = {3}});
+    check_product({places.shuffled()}, {.storage = {Format::coo, i64}, .data_dtype = bf16});
   }
 }
 
@@ -249,6 +307,10 @@ TEST_P(SparseRoutes, SeveralSharesToABlock) {
   check_product({places}, {.known = Known::nothing, .data_batch = {66}});
 }
 
+TEST_P(SparseRoutes, SlicesOfALargeXInTurn) {
+  check_product({with_rows(200, 50'000, {3, 0, 60, 21, 900})}, {.width = 132});
+}
+
 TEST_P(SparseRoutes, PlanWithoutCutsOrColumns) {
   Integers lengths(25, 1);
   lengths[7] = 2;
@@ -262,6 +324,13 @@ TEST_P(SparseRoutes, PlanWithoutCutsOrColumns) {
 
 TEST_P(SparseRoutes, TransposeOfALargeScatteredMatrix) {
   check_product({with_rows(1'000'000, 1'000'000, {5})}, {.transpose = true, .data_dtype = f64});
+}
+
+TEST_P(SparseRoutes, LargeUnsortedMatrixWithLongRows) {
+  Integers lengths(300'000, 6);
+  lengths[17] = lengths[299'999] = 70'000;
+  check_product({with_rows(300'000, 100'000, lengths).shuffled()},
+                {.storage = kCoo, .data_dtype = c128});
 }
 
 TEST_P(SparseRoutes, PlanInScratchGivesTheSameBits) {

@@ -32,8 +32,14 @@ void expect_within_kernels_limits(const RowProduct& product) {
   const Entries& rows = product.rows;
   EXPECT_GE(plan.slices.count * plan.slices.width, product.width);
   EXPECT_EQ(plan.threads % cuda::kWarp, 0);
-  if (plan.turns_log2) {
-    EXPECT_LE(plan.slices.lanes_log2 + *plan.turns_log2, cuda::kWarpLog2);
+  if (plan.teams) {
+    const int team = 1 << (plan.slices.lanes_log2 + plan.teams->turns_log2);
+    EXPECT_LE(team, product.width == 1 ? plan.threads : cuda::kWarp);
+    EXPECT_LE(plan.threads, product.width == 1 ? kLargestTeam : cuda::kBlock);
+    EXPECT_GE(1 << plan.slices.lanes_log2, product.width == 1 ? 1 : kQuad);
+    EXPECT_GE(plan.teams->blocks_per_panel * (plan.threads / team) * plan.teams->sweeps,
+              rows.row_count);
+    EXPECT_LT(plan.teams->blocks_per_panel * plan.panels, std::int64_t{1} << 31);
     return;
   }
   EXPECT_EQ(plan.step % planned_step(rows.row_count, rows.count), 0);
@@ -46,8 +52,8 @@ void expect_within_kernels_limits(const RowProduct& product) {
     EXPECT_LE(plan.step + kGroup, plan.threads * kGroup) << "every row starts within the block";
     EXPECT_LE(plan.threads * (kGroup + 1) * value_bytes, 40 << 10);
   } else {
-    EXPECT_LE((plan.step + plan.whole_rows + 2 * cuda::kWarp) * 9 / 8 * (value_bytes + 12),
-              38 << 10);
+    const int entry_bytes = value_bytes + (plan.slices.packed ? 8 : 12);
+    EXPECT_LE((plan.step + plan.whole_rows + 2 * cuda::kWarp) * 9 / 8 * entry_bytes, 38 << 10);
   }
 }
 

@@ -1,4 +1,6 @@
 // The problems that make one array of indices from another.
+#include <numeric>
+
 #include "core/dispatch.hpp"
 #include "sparse/cpu/places.hpp"
 
@@ -42,6 +44,21 @@ void solve(const Context& /*context*/, const Cutting& problem) {
 }
 
 template <>
+void solve(const Context& /*context*/, const Listing& problem) {
+  const auto for_each_row = [&](const auto& visit) {
+    for (std::int64_t row = 0; row < problem.row_count; ++row) {
+      const ListedRow listed(problem.starts, row, problem.entry_count);
+      visit(listed, problem.out->ends[Roster::grade_of(listed)]);
+    }
+  };
+  // Each grade's end is first its count, and then its next free place.
+  Roster& roster = *problem.out = {};
+  for_each_row([](const ListedRow& /*row*/, std::uint32_t& count) { ++count; });
+  std::exclusive_scan(std::begin(roster.ends), std::end(roster.ends), std::begin(roster.ends), 0U);
+  for_each_row([&](const ListedRow& row, std::uint32_t& next) { roster.rows()[next++] = row; });
+}
+
+template <>
 std::size_t scratch_needed(const Expansion& /*problem*/) {
   return 0;
 }
@@ -53,6 +70,11 @@ std::size_t scratch_needed(const Narrowing& /*problem*/) {
 
 template <>
 std::size_t scratch_needed(const Cutting& /*problem*/) {
+  return 0;
+}
+
+template <>
+std::size_t scratch_needed(const Listing& /*problem*/) {
   return 0;
 }
 

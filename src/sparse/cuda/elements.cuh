@@ -6,7 +6,7 @@
 #include "core/element_access.hpp"
 #include "cuda/async_copy.cuh"
 #include "cuda/tiling.hpp"
-#include "sparse/problems.hpp"
+#include "sparse/cuda/schedule.hpp"
 
 namespace warpfuse::sparse_family {
 
@@ -30,6 +30,12 @@ using Word = std::conditional_t<
 template <class Stored>
 __device__ __forceinline__ Stored load_once(const Stored* address) {
   return __builtin_bit_cast(Stored, __ldcs(reinterpret_cast<const Word<sizeof(Stored)>*>(address)));
+}
+
+template <class Stored>
+__device__ __forceinline__ void store_once(Stored* address, Stored value) {
+  using Bits = Word<sizeof(Stored)>;
+  __stcs(reinterpret_cast<Bits*>(address), __builtin_bit_cast(Bits, value));
 }
 
 /// `Width` neighbours along a row of a dense operand, as a lane holds them.
@@ -63,25 +69,27 @@ struct StoredLane {
   }
 };
 
-/// Finds the rows of a dense operand.
+/// Finds the rows of a dense operand. An `Index` holds their stride in bytes.
 template <class Stored, class Index>
 class RowFinder {
  public:
   __device__ __forceinline__ RowFinder(const Stored* first, std::int64_t row_stride)
-      : first_(first), row_bytes_(static_cast<Index>(row_stride * sizeof(Stored))) {
-    // With a stride that it knows all lanes share, ptxas makes three instructions of one.
-    if constexpr (sizeof(Index) == 4) row_bytes_ = static_cast<Index>(cuda::per_lane(row_bytes_));
-  }
+      : first_(first), row_bytes_(static_cast<Index>(row_stride * sizeof(Stored))) {}
 
   __device__ __forceinline__ const Stored* operator[](Index row) const {
-    const char* address = reinterpret_cast<const char*>(first_);
+    std::int64_t offset;
     if constexpr (sizeof(Index) == 8) {
-      address += row * row_bytes_;
+      offset = row * row_bytes_;
     } else {
-      asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(address) : "r"(row), "r"(row_bytes_));
-      __builtin_assume(__isGlobal(address));
+      // ptxas fuses this with the sum. C++ may widen the factors first, and `mad.wide` gets split.
+      asm("mul.wide.s32 %0, %1, %2;" : "=l"(offset) : "r"(row), "r"(row_bytes_));
     }
-    return reinterpret_cast<const Stored*>(address);
+    return reinterpret_cast<const Stored*>(reinterpret_cast<const char*>(first_) + offset);
+  }
+
+  /// If the operand is an out.
+  __device__ __forceinline__ Stored* writable(Index row) const {
+    return const_cast<Stored*>((*this)[row]);
   }
 
  private:
@@ -91,6 +99,18 @@ class RowFinder {
 
 template <class Stored>
 inline constexpr int kPackWidth = cuda::kPackBytes / sizeof(Stored);
+
+/// Calls `f(Tag<Stored>, width, Tag<Index>)` for the kernel that suits a slicing.
+template <class F>
+void visit_slicing(DType dtype, const Slicing& slices, const F& f) {
+  visit_values(dtype, [&]<class Stored>(Tag<Stored> stored) {
+    if (slices.packed) {
+      f(stored, std::integral_constant<int, kPackWidth<Stored>>{}, Tag<std::int32_t>{});
+    } else {
+      f(stored, std::integral_constant<int, 1>{}, Tag<std::int64_t>{});
+    }
+  });
+}
 
 /// The caller's out, at a lane's first column. Rows are the caller's to check.
 template <class Stored>
@@ -119,11 +139,7 @@ struct LaneOut {
     Pack<Stored, Width> pack;
 #pragma unroll
     for (int i = 0; i < Width; ++i) pack.elements[i] = convert<Stored>(with_sign(sums.at[i]));
-    if (Width > 1 && packed) {
-      using Bits = Word<sizeof(pack)>;
-      __stcs(reinterpret_cast<Bits*>(address), __builtin_bit_cast(Bits, pack));
-      return;
-    }
+    if (Width > 1 && packed) return store_once(reinterpret_cast<decltype(pack)*>(address), pack);
 #pragma unroll
     for (int i = 0; i < Width; ++i, address += column_stride) {
       if (i < columns) store(address, pack.elements[i]);

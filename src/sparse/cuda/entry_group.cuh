@@ -27,6 +27,17 @@ __device__ __forceinline__ void read_group(const Stored* array, std::int64_t fir
     out[i] = convert<Out>(i < count ? load(address) : Stored{});
 }
 
+/// Makes a group's indices negative outside the share.
+template <class Index>
+__device__ __forceinline__ void drop_outside(const Share& share, int first,
+                                             Index (&indices)[kGroup]) {
+  if (first >= share.begin && first + kGroup <= share.end) return;
+  const unsigned inside =
+      ~0U << max(share.begin - first, 0) & ~(~0U << min(share.end - first, kGroup));
+#pragma unroll
+  for (int i = 0; i < kGroup; ++i) indices[i] = (inside >> i & 1U) != 0 ? indices[i] : -1;
+}
+
 /// How a kernel's columns are stored. Any takes every product, and the others are faster.
 struct AnyColumn {};
 
@@ -75,15 +86,11 @@ struct EntryGroup {
         using Unsigned = std::make_unsigned_t<Index>;
         const auto position = static_cast<Index>(
             min(static_cast<Unsigned>(positions[i]), static_cast<Unsigned>(p.rows.count - 1)));
-        values[i] =
-            convert<T>(load(stored + std::int64_t{position} * static_cast<Index>(p.values.stride)));
+        values[i] = convert<T>(load(RowFinder<Stored, Index>(stored, p.values.stride)[position]));
         if (kAny && p.columns_follow_order) columns[i] = p.rows.columns[position];
       }
-    } else if (p.values.data != nullptr) {
-      read_group(stored, entry, p.values.stride, p.packed_values && whole, count, values);
     } else {
-#pragma unroll
-      for (int i = 0; i < kGroup; ++i) values[i] = convert<T>(1.0F);
+      read_group(stored, entry, p.values.stride, p.packed_values && whole, count, values);
     }
 
     if (low_bits) {
@@ -91,22 +98,14 @@ struct EntryGroup {
 #pragma unroll
       for (int i = 0; i < kGroup; ++i) columns[i] = start + ((lows.elements[i] - start) & 0xffff);
     }
-    if (first < share.begin || count < kGroup) {
-#pragma unroll
-      for (int i = 0; i < kGroup; ++i)
-        columns[i] = first + i < share.begin || i >= count ? -1 : columns[i];
-    }
+    drop_outside(share, first, columns);
   }
 };
 
 /// Calls `f(Tag<Column>{})` for the fastest kind that takes a product, if `may_be_narrow`.
 template <class F>
 void visit_columns(const RowProduct& product, bool may_be_narrow, const F& f) {
-  const bool narrow = may_be_narrow && product.rows.columns.width <= 4 &&
-                      product.order.width <= 4 && !product.columns_follow_order &&
-                      product.rows.column_count <= 1 << 30 &&
-                      std::abs(product.values.stride) <= INT32_MAX;
-  if (!narrow) return f(Tag<AnyColumn>{});
+  if (!may_be_narrow || !is_narrow(product)) return f(Tag<AnyColumn>{});
   product.rows.columns.width == 2 ? f(Tag<std::uint16_t>{}) : f(Tag<std::int32_t>{});
 }
 

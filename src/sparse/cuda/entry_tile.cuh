@@ -23,33 +23,55 @@ __device__ __forceinline__ std::int64_t last_row_where(std::int64_t last, const 
   return row;
 }
 
-/// Each warp has a run of neighbouring entries, and each lane every 32nd of those.
-class EntryTile {
+/// Each warp has a run of neighbouring entries, and each lane every 32nd of those. A `Number` holds
+/// any row or column that is in range.
+template <int Each, class Number>
+class TileOf {
  public:
-  static constexpr int kEach = kEntriesPerThread;
-  using Numbers = std::int64_t[kEach];
+  static constexpr int kEach = Each;
+  static constexpr int kMost = kEach * kBlock;
+  using Numbers = Number[kEach];
 
   /// At most `most` entries from `first` on, and none from `end` on.
-  __device__ __forceinline__ EntryTile(std::int64_t first, int most, std::int64_t end)
+  __device__ __forceinline__ TileOf(std::int64_t first, int most, std::int64_t end)
       : first_(first), size_(static_cast<int>(clamped(end - first, 0, most))) {}
 
   __device__ __forceinline__ int size() const { return size_; }
   /// Where in the tile this thread's i-th entry is.
   static __device__ __forceinline__ int place(int i) {
-    return (threadIdx.x / kWarp * kEach + i) * kWarp + threadIdx.x % kWarp;
+    return static_cast<int>(threadIdx.x / kWarp * kEach * kWarp + threadIdx.x % kWarp) + i * kWarp;
   }
-  __device__ __forceinline__ bool has(int i) const { return place(i) < size_; }
+  __device__ __forceinline__ bool has(int i) const { return i * kWarp < size_ - place(0); }
   __device__ __forceinline__ std::int64_t entry(int i) const { return first_ + place(i); }
 
-  /// Gives -1 past the tile's end.
+  /// Leaves `out` as it is past the tile's end.
+  template <class Stored>
+  __device__ __forceinline__ void read_stored(const Stored* array, std::int64_t stride,
+                                              Stored (&out)[kEach]) const {
+    const Stored* address = array + entry(0) * stride;
+    if (stride == 1 && size_ == kMost) {
+#pragma unroll
+      for (int i = 0; i < kEach; ++i) out[i] = load_once(address + i * kWarp);
+      return;
+    }
+#pragma unroll
+    for (int i = 0; i < kEach; ++i, address += kWarp * stride) {
+      if (has(i)) out[i] = load_once(address);
+    }
+  }
+
+  /// Gives -1 past the tile's end, and for what no `Number` holds.
   __device__ __forceinline__ void read(const Indices& array, Numbers& out) const {
     const auto read_as = [&]<class Index>(Tag<Index>) {
       Index stored[kEach];
 #pragma unroll
-      for (int i = 0; i < kEach; ++i)
-        stored[i] = has(i) ? load_once(array.as<Index>() + entry(i) * array.stride) : -1;
+      for (int i = 0; i < kEach; ++i) stored[i] = -1;
+      read_stored(array.as<Index>(), array.stride, stored);
 #pragma unroll
-      for (int i = 0; i < kEach; ++i) out[i] = stored[i];
+      for (int i = 0; i < kEach; ++i) {
+        const auto number = static_cast<Number>(stored[i]);
+        out[i] = number == stored[i] ? number : -1;
+      }
     };
     array.width == 4 ? read_as(Tag<std::int32_t>{}) : read_as(Tag<std::int64_t>{});
   }
@@ -63,11 +85,7 @@ class EntryTile {
     visit_stored(values.dtype, [&]<class Stored>(Tag<Stored>) {
       if constexpr (kReadableAs<Stored, T> && !std::is_integral_v<Stored>) {
         Stored stored[kEach] = {};
-#pragma unroll
-        for (int i = 0; i < kEach; ++i) {
-          const Stored* address = values.as<Stored>() + (offset + entry(i) * values.stride);
-          if (has(i)) stored[i] = load_once(address);
-        }
+        read_stored(values.as<Stored>() + offset, values.stride, stored);
 #pragma unroll
         for (int i = 0; i < kEach; ++i) out[i] = convert<T>(stored[i]);
       }
@@ -78,10 +96,11 @@ class EntryTile {
   __device__ __forceinline__ void find_rows(const Entries& entries, Numbers& rows) const {
     if (entries.format == Format::coo || size_ == 0) return read(entries.rows, rows);
     __shared__ std::int64_t bounds[2];
-    __shared__ alignas(16) int marks[kTileEntries];
-    static_assert(kEach == 4);
+    __shared__ alignas(16) int marks[kMost];
     const int warp = threadIdx.x / kWarp;
-    reinterpret_cast<int4*>(marks)[threadIdx.x] = {};
+#pragma unroll
+    for (int i = 0; i < kEach / 4; ++i)
+      reinterpret_cast<int4*>(marks)[i * kBlock + threadIdx.x] = {};
     if (warp < 2) {
       const std::int64_t sought = first_ + warp * (size_ - 1);
       const std::int64_t row = last_row_where(
@@ -91,7 +110,7 @@ class EntryTile {
     __syncthreads();
     const std::int64_t first_row = bounds[0];
     const std::int64_t more_rows = bounds[1] - first_row;
-    if (more_rows > 8 * kTileEntries) {
+    if (more_rows > 8 * kMost) {
       search_rows(entries, first_row, more_rows, rows);
     } else {
       mark_rows(entries, first_row, static_cast<int>(max(more_rows, std::int64_t{0})), marks, rows);
@@ -101,10 +120,11 @@ class EntryTile {
   }
 
  private:
-  /// A thread for each row marks its first entry, and the first of each warp's that it covers.
+  /// A thread for each row marks its first entry, and every 128th that it covers.
   __device__ __forceinline__ void mark_rows(const Entries& entries, std::int64_t first_row,
                                             int more_rows, int* marks, Numbers& rows) const {
-    constexpr int kRun = kEach * kWarp;
+    constexpr int kRun = 4 * kWarp;
+    static_assert(kEach % 4 == 0);
     const auto start = [&](int row) {
       return static_cast<int>(clamped(entries.rows[first_row + row], first_, first_ + size_) -
                               first_);
@@ -124,8 +144,8 @@ class EntryTile {
           __ballot_sync(cuda::kAllLanes, mark != 0) & (2U << threadIdx.x % kWarp) - 1;
       const int found = cuda::shuffle(mark, kWarp - 1 - __clz(earlier));
       if (earlier != 0) latest = found;
-      rows[i] = first_row + latest;
-      latest = cuda::shuffle(latest, kWarp - 1);
+      rows[i] = static_cast<Number>(first_row) + latest;
+      latest = (i + 1) * kWarp % kRun == 0 ? 0 : cuda::shuffle(latest, kWarp - 1);
     }
   }
 
@@ -133,12 +153,13 @@ class EntryTile {
   __device__ __forceinline__ void search_rows(const Entries& entries, std::int64_t first_row,
                                               std::int64_t more_rows, Numbers& rows) const {
 #pragma unroll
-    for (int i = 0; i < kEach; ++i) rows[i] = first_row;
+    for (int i = 0; i < kEach; ++i) rows[i] = static_cast<Number>(first_row);
     for (std::int64_t leap = std::int64_t{1} << (63 - __clzll(more_rows)); leap > 0; leap /= 2) {
 #pragma unroll
       for (int i = 0; i < kEach; ++i) {
         const std::int64_t row = rows[i] + leap;
-        if (row <= first_row + more_rows && entries.rows[row] <= entry(i)) rows[i] = row;
+        if (row <= first_row + more_rows && entries.rows[row] <= entry(i))
+          rows[i] = static_cast<Number>(row);
       }
     }
   }
@@ -146,6 +167,8 @@ class EntryTile {
   std::int64_t first_;
   int size_;
 };
+
+using EntryTile = TileOf<kEntriesPerThread, std::int64_t>;
 
 /// Deals a launch's blocks to the tiles of each matrix of a batch.
 class Tiles {
@@ -158,12 +181,14 @@ class Tiles {
 
   [[nodiscard]] std::int64_t count() const { return count_; }
 
+  template <class Tile>
   struct Place {
-    EntryTile tile;
+    Tile tile;
     std::int64_t matrix;
   };
 
-  __device__ __forceinline__ Place place(std::int64_t block) const {
+  template <class Tile = EntryTile>
+  __device__ __forceinline__ Place<Tile> place(std::int64_t block) const {
     const auto [matrix, tile] = by_count_.divide(block);
     return {{tile * tile_entries_, tile_entries_, entries_}, matrix};
   }

@@ -59,6 +59,49 @@ write_few_cuts(const __grid_constant__ CutParams params) {
   if (threadIdx.x % kWarp == 0) p.out[cut] = {row, start(row), start(min(row + 1, p.row_count))};
 }
 
+constexpr int kListingThreads = kWarp * kWarp;
+
+/// A block for each grade. Each warp counts in a run of the rows, and then lists the same run.
+__global__ void __launch_bounds__(kListingThreads)
+write_roster(const __grid_constant__ Listing p) {
+  __shared__ int longer_in[kWarp];
+  __shared__ int alike_in[kWarp];
+  const int grade = blockIdx.x;
+  const int warp = threadIdx.x / kWarp;
+  const int lane = threadIdx.x % kWarp;
+  const auto rounds = static_cast<int>((p.row_count + kListingThreads - 1) / kListingThreads);
+  const auto for_each_row = [&](const auto& visit) {
+#pragma unroll 4
+    for (int round = 0; round < rounds; ++round) {
+      const std::int64_t row = (warp * rounds + round) * kWarp + lane;
+      const ListedRow listed(p.starts, min(row, p.row_count - 1), p.entry_count);
+      visit(listed, row < p.row_count ? Roster::grade_of(listed) : Roster::kGrades);
+    }
+  };
+  cuda::await_predecessor();
+
+  int longer = 0;
+  int alike = 0;
+  for_each_row([&](const ListedRow&, int found) {
+    longer += __popc(__ballot_sync(cuda::kAllLanes, found < grade));
+    alike += __popc(__ballot_sync(cuda::kAllLanes, found == grade));
+  });
+  if (lane == 0) {
+    longer_in[warp] = longer;
+    alike_in[warp] = alike;
+  }
+  __syncthreads();
+
+  int next = cuda::warp_sum(longer_in[lane] + (lane < warp ? alike_in[lane] : 0));
+  for_each_row([&](const ListedRow& listed, int found) {
+    const unsigned lanes = __ballot_sync(cuda::kAllLanes, found == grade);
+    const int place = next + __popc(lanes & ((1U << lane) - 1));
+    if (found == grade && place < p.row_count) p.out->rows()[place] = listed;
+    next += __popc(lanes);
+  });
+  if (threadIdx.x == kListingThreads - 1) p.out->ends[grade] = next;
+}
+
 }  // namespace
 }  // namespace warpfuse::sparse_family
 
@@ -85,6 +128,11 @@ void solve(const Context& context, const Cutting& problem) {
   } else {
     launch(write_cuts, {ceil_div(params.count, kBlock)}, params);
   }
+}
+
+template <>
+void solve(const Context& context, const Listing& problem) {
+  Launcher{context}(write_roster, {.blocks = Roster::kGrades, .threads = kListingThreads}, problem);
 }
 
 }  // namespace warpfuse::cuda

@@ -35,15 +35,14 @@ struct RowPass {
   void* pieces;
   std::int64_t first_panel;
   std::int64_t panels;
-  /// For the vector kernel: x starts at this column.
-  std::int64_t first_column = 0;
-  bool adds_to_out = false;
+  /// Where the terms that this pass gathers start. Later passes add to out.
+  std::int64_t first_term = 0;
 };
 
-/// Absent values count as ones.
 void multiply_vector(const Context& context, const RowPass& pass);
 void multiply_matrix(const Context& context, const RowPass& pass);
-void multiply_by_teams(const Context& context, const RowSchedule& plan);
+void multiply_vector_by_teams(const Context& context, const RowSchedule& plan);
+void multiply_matrix_by_teams(const Context& context, const RowSchedule& plan);
 void join_pieces(const Context& context, const RowPass& pass);
 
 /// terms[i] = the value of the caller's entry first + i, times its element of x.

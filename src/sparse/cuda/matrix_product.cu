@@ -74,7 +74,7 @@ multiply_rows(const __grid_constant__ RowParams p) {
   // The last threads take the rows, and the first the entries.
   const int first_row = kBlock - 1 - thread;
   Span first_span{};
-  if (first_row < share.rows) first_span = p.raw_span(share, first_row);
+  if (first_row < share.rows) first_span = p.raw_span<IndexOf<Column>>(share, first_row);
   bool has_padding = false;
 #pragma unroll 1
   for (int first = thread * kGroup; first < share.end; first += kBlock * kGroup)
@@ -89,7 +89,8 @@ multiply_rows(const __grid_constant__ RowParams p) {
   for (int row = first_row; (row & -kWarp) < share.rows; row += kBlock) {
     bool is_empty = false;
     if (row < share.rows) {
-      const Span span = p.span(share, row, row == first_row ? first_span : p.raw_span(share, row));
+      const Span span = p.span(
+          share, row, row == first_row ? first_span : p.raw_span<IndexOf<Column>>(share, row));
       const int piece = share.piece_of(row);
       const bool is_open = row == share.rows - 1 && share.leaves_row;
       is_empty = span.begin >= span.end;

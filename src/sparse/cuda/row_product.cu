@@ -24,8 +24,7 @@ void run_through_terms(const Context& context, const RowPass& pass) {
   for (std::int64_t first = 0; first < product.source.count; first += gathering.terms_at_once) {
     ones.rows.column_count = std::min(gathering.terms_at_once, product.source.count - first);
     make_terms(context, product, first, ones.rows.column_count, terms.as());
-    run_pass(context,
-             {gathering, pass.cuts, pass.cuts_per_share, pass.pieces, 0, 1, first, first > 0});
+    run_pass(context, {gathering, pass.cuts, pass.cuts_per_share, pass.pieces, 0, 1, first});
   }
 }
 
@@ -45,7 +44,9 @@ void solve(const Context& context, const RowProduct& problem) {
   const Entries& rows = problem.rows;
   const StagedCopy values(context, plan.values, plan.product.values);
   const StagedCopy x(context, plan.x, plan.product.x);
-  if (plan.turns_log2) return multiply_by_teams(context, plan);
+  if (plan.teams)
+    return (problem.width == 1 ? multiply_vector_by_teams : multiply_matrix_by_teams)(context,
+                                                                                      plan);
   const Scratch cuts(context, plan.cut_bytes());
   const Scratch pieces(context, plan.piece_bytes());
   RowPass pass{

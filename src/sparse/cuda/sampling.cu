@@ -4,7 +4,6 @@
 #include "sparse/cuda/batch.cuh"
 #include "sparse/cuda/entry_tile.cuh"
 #include "sparse/cuda/kernels.hpp"
-#include "sparse/cuda/team_walk.cuh"
 
 namespace warpfuse::sparse_family {
 namespace {
@@ -52,8 +51,13 @@ sample(const __grid_constant__ SamplingParams p) {
   const int lanes = 1 << p.lanes_log2;
   const int teams = kBlock >> p.lanes_log2;
   const int lane = threadIdx.x & (lanes - 1);
-  const auto u_stride = static_cast<Index>(p.u.row_stride);
-  const auto v_stride = static_cast<Index>(p.v.row_stride);
+  const int reach = lanes * Width;
+  const std::int64_t u_stride = Width > 1 ? 1 : p.u.column_stride;
+  const std::int64_t v_stride = Width > 1 ? 1 : p.v.column_stride;
+  const std::int64_t u_step = reach * u_stride;
+  const std::int64_t v_step = reach * v_stride;
+  const Stored* own_u = p.u.as<Stored>() + offsets[kValues] + lane * Width * u_stride;
+  const Stored* own_v = p.v.as<Stored>() + offsets[kIn] + lane * Width * v_stride;
   for (int start = 0; start < tile.size(); start += teams * kDotsAtOnce) {
     const int first = start + (threadIdx.x >> p.lanes_log2);
     Index row[kDotsAtOnce];
@@ -67,17 +71,17 @@ sample(const __grid_constant__ SamplingParams p) {
     for (std::int64_t term = 0; term < p.summed_count; ++term) {
       const Offsets more = offsets_of(p.summed, term);
       T parts[kDotsAtOnce] = {};
-      for (std::int64_t k = lane * Width; k < p.depth; k += lanes * Width) {
-        const Stored* u =
-            p.u.as<Stored>() + offsets[kValues] + more[kValues] + k * p.u.column_stride;
-        const Stored* v = p.v.as<Stored>() + offsets[kIn] + more[kIn] + k * p.v.column_stride;
+      const Stored* u = own_u + more[kValues];
+      const Stored* v = own_v + more[kIn];
+#pragma unroll 1
+      for (std::int64_t k = lane * Width; k < p.depth; k += reach, u += u_step, v += v_step) {
         StoredLane<Stored, Width> left[kDotsAtOnce];
         StoredLane<Stored, Width> right[kDotsAtOnce];
 #pragma unroll
         for (int i = 0; i < kDotsAtOnce; ++i) {
           if (row[i] < 0) continue;
-          left[i].load(u + std::int64_t{row[i]} * u_stride);
-          right[i].load(v + std::int64_t{column[i]} * v_stride);
+          left[i].load(RowFinder<Stored, Index>(u, p.u.row_stride)[row[i]]);
+          right[i].load(RowFinder<Stored, Index>(v, p.v.row_stride)[column[i]]);
         }
 #pragma unroll
         for (int i = 0; i < kDotsAtOnce; ++i) {

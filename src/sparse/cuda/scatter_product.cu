@@ -26,23 +26,28 @@ struct ScatterParams {
 };
 
 /// A thread's entries. Padding has neither source nor target, and value 0.
-template <class T>
+template <class T, class Number = std::int64_t>
 struct Moves {
-  EntryTile::Numbers sources;
-  EntryTile::Numbers targets;
+  using Tile = TileOf<kEach, Number>;
+
+  Number sources[kEach];
+  Number targets[kEach];
   T values[kEach];
 
-  __device__ __forceinline__ Moves(const ScatterParams& p, const EntryTile& tile,
+  __device__ __forceinline__ Moves(const ScatterParams& p, const Tile& tile,
                                    const Offsets& offsets) {
+    using Unsigned = std::make_unsigned_t<Number>;
     const Entries entries = p.entries.advanced(offsets[kRows], offsets[kColumns]);
-    EntryTile::Numbers rows;
-    EntryTile::Numbers columns;
+    Number rows[kEach];
+    Number columns[kEach];
     tile.read(p.values, offsets[kValues], values);
     tile.read(entries.columns, columns);
     tile.find_rows(entries, rows);
 #pragma unroll
     for (int i = 0; i < kEach; ++i) {
-      const bool held = entries.holds(rows[i], columns[i]);
+      const bool held =
+          static_cast<Unsigned>(rows[i]) < static_cast<Unsigned>(entries.row_count) &&
+          static_cast<Unsigned>(columns[i]) < static_cast<Unsigned>(entries.column_count);
       sources[i] = !held ? -1 : p.transposed ? rows[i] : columns[i];
       targets[i] = !held ? -1 : p.transposed ? columns[i] : rows[i];
       values[i] = held ? p.values.apply_signs(values[i]) : T{};
@@ -50,33 +55,47 @@ struct Moves {
   }
 };
 
-template <class Stored>
+template <class Stored, class Number>
 __global__ void __launch_bounds__(kBlock)
 scatter_vector(const __grid_constant__ ScatterParams p) {
   using T = Computed<Stored>;
-  const auto [tile, matrix] = p.tiles.place(blockIdx.x);
+  const auto [tile, matrix] = p.tiles.place<TileOf<kEach, Number>>(blockIdx.x);
   const Offsets offsets = offsets_of(p.batch, matrix);
+  const RowFinder<Stored, Number> x(p.x.as<Stored>() + offsets[kIn], p.x.row_stride);
+  const RowFinder<T, Number> out(p.out.as<T>() + offsets[kOut], p.out.row_stride);
+  const auto add = [&](Number target, T sum) {
+    if (target >= 0) add_atomically(out.writable(target), p.out.conjugate ? conjugate(sum) : sum);
+  };
   cuda::await_predecessor();
-  const Moves<T> moves(p, tile, offsets);
+  const Moves<T, Number> moves(p, tile, offsets);
   Stored gathered[kEach] = {};
 #pragma unroll
   for (int i = 0; i < kEach; ++i) {
-    if (moves.sources[i] >= 0)
-      gathered[i] = load(p.x.as<Stored>() + offsets[kIn] + moves.sources[i] * p.x.row_stride);
+    if (moves.sources[i] >= 0) gathered[i] = load(x[moves.sources[i]]);
   }
+  const auto term = [&](int i) { return moves.values[i] * convert<T>(gathered[i]); };
   const int lane = threadIdx.x % kWarp;
+
+  // Atomics on one address queue, so a warp within one row makes just one.
+  const Number first_target = cuda::shuffle(moves.targets[0], 0);
+  bool is_one_run = true;
+#pragma unroll
+  for (int i = 0; i < kEach; ++i) is_one_run &= moves.targets[i] == first_target;
+  if (__all_sync(cuda::kAllLanes, is_one_run)) {
+    T sum{};
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) sum = sum + term(i);
+    sum = cuda::warp_sum(sum);
+    if (lane == 0) add(first_target, sum);
+    return;
+  }
 #pragma unroll
   for (int i = 0; i < kEach; ++i) {
-    const std::int64_t target = moves.targets[i];
+    const Number target = moves.targets[i];
     const unsigned starts =
         __ballot_sync(cuda::kAllLanes, cuda::shuffle_up(target, 1) != target) | 1U;
-    T sum = moves.values[i] * convert<T>(gathered[i]);
-    if (starts != cuda::kAllLanes) sum = running_sum_within(starts, sum);
-    const bool ends_run = lane == kWarp - 1 || (starts >> lane & 2U) != 0;
-    if (ends_run && target >= 0) {
-      add_atomically(p.out.as<T>() + offsets[kOut] + target * p.out.row_stride,
-                     p.out.conjugate ? conjugate(sum) : sum);
-    }
+    const T sum = starts == cuda::kAllLanes ? term(i) : running_sum_within(starts, term(i));
+    if (lane == kWarp - 1 || (starts >> lane & 2U) != 0) add(target, sum);
   }
 }
 
@@ -140,7 +159,12 @@ void scatter(const Context& context, const ScatterSchedule& plan, DType dtype) {
   visit_slicing(dtype, plan.slices,
                 [&]<class Stored, int Width, class Index>(
                     Tag<Stored>, std::integral_constant<int, Width>, Tag<Index>) {
-                  if (product.width == 1) return launch(scatter_vector<Stored>, {blocks}, params);
+                  if (product.width == 1) {
+                    return launch(has_narrow_sizes(product.entries, product)
+                                      ? scatter_vector<Stored, int>
+                                      : scatter_vector<Stored, std::int64_t>,
+                                  {blocks}, params);
+                  }
                   using Staged = StagedEntries<Computed<Stored>, Index, std::int64_t>;
                   launch(scatter_matrix<Stored, Width, Index>,
                          {.blocks = blocks, .shared_bytes = Staged::bytes(kTileEntries)}, params);

@@ -12,10 +12,13 @@ namespace warpfuse::sparse_family {
 
 /// A thread of a product by rows reads a *group* of this many neighbouring entries.
 inline constexpr int kGroup = 8;
-inline constexpr int kMostSharesPerBlock = 4;
+inline constexpr int kMostSharesPerBlock = 8;
 
-/// A team of the matrix kernels has this many rows of x in flight.
+/// A team that walks a share has this many rows of x in flight.
 inline constexpr int kGathersAtOnce = 8;
+
+/// A team of the matrix kernels reads entries this many at a time.
+inline constexpr int kQuad = 4;
 
 /// A *team* of neighbouring lanes spans one *slice* of a dense operand's columns.
 struct Slicing {
@@ -23,6 +26,19 @@ struct Slicing {
   int lanes_log2 = 0;
   int width = 1;
   std::int64_t count = 1;
+};
+
+inline constexpr int kLargestTeam = 512;
+
+/// In place of shares, a team of threads may take each row.
+struct Teams {
+  /// This many of its threads, or with a matrix its sets of lanes, take turns at the entries.
+  int turns_log2 = 0;
+  /// With a roster, a team is instead as large as leaves each thread this many entries.
+  int entries_log2 = 0;
+  /// With a matrix, a team takes this many rows.
+  int sweeps = 1;
+  std::int64_t blocks_per_panel = 0;
 };
 
 /// One block takes one *share* of the items (cuts.hpp), for one *panel*: a slice of one matrix of
@@ -34,17 +50,22 @@ struct RowSchedule {
   Staging x;
   Slicing slices;
   int threads = cuda::kBlock;
-  /// If given, there are no shares: a team takes each row, and this many of its lanes take turns at
-  /// the entries.
-  std::optional<int> turns_log2;
+  /// If given, there are no shares.
+  std::optional<Teams> teams;
   int step = 0;  ///< items in a share
   std::int64_t shares = 0;
   int shares_per_block = 1;
+  /// Whether a block prefetches its next share.
+  bool looks_ahead = false;
+  /// Whether the L1 cache should have all the memory that it can.
+  bool wants_cache = false;
   int whole_rows = 0;  ///< see `boundary_at`
   bool joins = false;
   std::int64_t panels = 0;
   /// In one launch, which bounds the pieces.
   std::int64_t panels_at_once = 0;
+  /// Whether a panel's blocks run together, or a share's.
+  bool by_panels = false;
   /// If not 0, the values are multiplied by x where they lie, this many at a time, and the rows
   /// then gather those terms from the L2 cache.
   std::int64_t terms_at_once = 0;
@@ -58,6 +79,12 @@ struct RowSchedule {
 };
 
 RowSchedule schedule(const RowProduct& problem);
+
+/// Whether 32 bits hold every row and column, and every stride in bytes.
+bool has_narrow_sizes(const Entries& entries, const Factors& factors);
+
+/// And whether the columns and the order are stored in 32 bits or fewer.
+bool is_narrow(const RowProduct& product);
 
 /// A block of a kernel that walks entries in their own order takes at most this many for each
 /// thread.

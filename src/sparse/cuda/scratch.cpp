@@ -60,6 +60,7 @@ template std::size_t scratch_needed(const Densifying&);
 template std::size_t scratch_needed(const Expansion&);
 template std::size_t scratch_needed(const Narrowing&);
 template std::size_t scratch_needed(const Cutting&);
+template std::size_t scratch_needed(const Listing&);
 template std::size_t scratch_needed(const Picking&);
 
 template <>

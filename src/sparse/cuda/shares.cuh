@@ -47,6 +47,7 @@ struct alignas(16) Place {
 
 struct RowParams {
   Entries rows;
+  std::int64_t start_words;  ///< from one row's start to the next
   Window window;
   Indices order;
   bool columns_follow_order;
@@ -63,7 +64,7 @@ struct RowParams {
   int step;
   int whole_rows;
   void* pieces;
-  std::int64_t first_column;
+  std::int64_t first_term;
   bool adds_to_out;
 
   const Cut* cuts;
@@ -71,8 +72,10 @@ struct RowParams {
   int cuts_per_share;
   int shares;
   int shares_per_block;
+  bool looks_ahead;
   cuda::Portions x_portions;
-  SmallDivisor by_panels;
+  bool by_panels;
+  SmallDivisor by_inner;
   Divisor by_slices;
   std::int64_t first_panel;
   BatchIndexer batch;
@@ -81,8 +84,9 @@ struct RowParams {
       : RowParams(pass, pass.plan, pass.plan.product, shares_per_block) {}
 
   __device__ __forceinline__ Place place(int block) const {
-    const auto [turn, panel] = by_panels.divide(block);
-    const int first_share = turn * shares_per_block;
+    const auto [outer, inner] = by_inner.divide(block);
+    const int panel = by_panels ? outer : inner;
+    const int first_share = (by_panels ? inner : outer) * shares_per_block;
     const auto [matrix, slice] = by_slices.divide(first_panel + panel);
     const Offsets offsets = offsets_of(batch, matrix);
     return {offsets[kValues],
@@ -129,10 +133,11 @@ struct RowParams {
   }
 
   /// Only the first and last rows can reach far outside the share, so low words are enough.
+  template <class Index>
   __device__ __forceinline__ Span raw_span(const Share& share, int row) const {
-    const std::int64_t words = rows.rows.stride * (rows.rows.width >> 2);
-    const int* low = rows.rows.as<int>() + (share.first_row + row) * words;
-    return {low[0], low[words]};
+    const RowFinder<int, Index> starts(rows.rows.as<int>(), start_words);
+    const Index number = static_cast<Index>(share.first_row) + row;
+    return {load_once(starts[number]), load_once(starts[number + 1])};
   }
 
   /// Apart from the above, so that other loads can start in between.
@@ -170,6 +175,7 @@ struct RowParams {
 
   RowParams(const RowPass& pass, const RowSchedule& plan, const RowProduct& product, int per_block)
       : rows(product.rows),
+        start_words(rows.rows.stride * rows.rows.width / 4),
         window(product.window),
         order(product.order),
         columns_follow_order(product.columns_follow_order),
@@ -186,15 +192,17 @@ struct RowParams {
         step(plan.step),
         whole_rows(plan.whole_rows),
         pieces(pass.pieces),
-        first_column(pass.first_column),
-        adds_to_out(pass.adds_to_out),
+        first_term(pass.first_term),
+        adds_to_out(pass.first_term > 0),
         cuts(pass.cuts),
         last_cut(cut_count(rows.row_count, rows.count, plan.step / pass.cuts_per_share) - 1),
         cuts_per_share(pass.cuts_per_share),
         shares(static_cast<int>(plan.shares)),
         shares_per_block(per_block),
+        looks_ahead(plan.looks_ahead),
         x_portions(plan.x_prefetch_bytes, plan.blocks_per_panel() * pass.panels),
-        by_panels(static_cast<int>(pass.panels)),
+        by_panels(plan.by_panels),
+        by_inner(static_cast<int>(by_panels ? ceil_div(plan.shares, per_block) : pass.panels)),
         by_slices(plan.slices.count),
         first_panel(pass.first_panel),
         batch(product.batch) {}
@@ -235,6 +243,12 @@ struct Assignment {
       }
     }
     __syncthreads();
+  }
+
+  /// While the block works on share i. The last warp has the fewest entries.
+  __device__ __forceinline__ void prefetch_after(const RowParams& p, int i) const {
+    if (threadIdx.x == blockDim.x - 1 && p.looks_ahead && i + 1 < place.shares)
+      p.prefetch(place, shares[i + 1]);
   }
 };
 

@@ -10,9 +10,6 @@ namespace warpfuse::sparse_family {
 template <class T, class Index, class Mark>
 class StagedEntries {
  public:
-  /// A team reads four entries with one access to each array.
-  static constexpr int kQuad = 4;
-
   /// A gap after every 32 entries puts the teams of a warp on different banks.
   static WARPFUSE_SHARED int slot(unsigned entry) { return entry + entry / kWarp * kQuad; }
   static WARPFUSE_SHARED int slots(int capacity) { return slot((capacity + 31) & ~31); }
@@ -54,7 +51,6 @@ template <class Stored, int Width, class T, class Index, class Mark, class Finis
 __device__ __forceinline__ Lane<T, Width> walk(const StagedEntries<T, Index, Mark>& staged,
                                                int begin, int end, RowFinder<Stored, Index> x,
                                                const Finish& finish) {
-  constexpr int kQuad = StagedEntries<T, Index, Mark>::kQuad;
   const auto quad = [](const auto* array, int slot) {
     using Element = std::remove_cvref_t<decltype(*array)>;
     return *reinterpret_cast<const Lane<Element, kQuad>*>(array + slot);
@@ -101,18 +97,6 @@ __device__ __forceinline__ Lane<T, Width> walk_past_padding(
     if (staged.marks[slot] != 0) finish(staged.marks[slot], std::exchange(sums, {}));
   }
   return sums;
-}
-
-/// Calls `f(Tag<Stored>, width, Tag<Index>)` for the kernel that suits a slicing.
-template <class F>
-void visit_slicing(DType dtype, const Slicing& slices, const F& f) {
-  visit_values(dtype, [&]<class Stored>(Tag<Stored> stored) {
-    if (slices.packed) {
-      f(stored, std::integral_constant<int, kPackWidth<Stored>>{}, Tag<std::int32_t>{});
-    } else {
-      f(stored, std::integral_constant<int, 1>{}, Tag<std::int64_t>{});
-    }
-  });
 }
 
 }  // namespace warpfuse::sparse_family

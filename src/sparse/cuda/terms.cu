@@ -15,27 +15,33 @@ struct TermParams {
   void* terms;
 };
 
+/// A block waits on a long chain of loads to find its rows, so it takes many entries.
 template <class T>
-__global__ void __launch_bounds__(kBlock)
+using TermTile = TileOf<64 / sizeof(T), int>;
+
+template <class T>
+__global__ void __launch_bounds__(kBlock, 4)
 write_terms(const __grid_constant__ TermParams p) {
-  const EntryTile tile(p.first + std::int64_t{blockIdx.x} * kTileEntries, kTileEntries,
-                       p.first + p.count);
+  using Tile = TermTile<T>;
+  constexpr int kEach = Tile::kEach;
+  const Tile tile(p.first + std::int64_t{blockIdx.x} * Tile::kMost, Tile::kMost, p.first + p.count);
   cuda::await_predecessor();
-  T values[EntryTile::kEach];
-  tile.read(p.values, 0, values);
-  EntryTile::Numbers sources;
+  T values[kEach] = {};
+  tile.read_stored(p.values.as<T>(), p.values.stride, values);
+  typename Tile::Numbers sources;
   p.transposed ? tile.find_rows(p.source, sources) : tile.read(p.source.columns, sources);
-  const std::int64_t length = p.transposed ? p.source.row_count : p.source.column_count;
-  T gathered[EntryTile::kEach] = {};
+  const auto length =
+      static_cast<unsigned>(p.transposed ? p.source.row_count : p.source.column_count);
+  const RowFinder<T, int> x(p.x.as<T>(), p.x.row_stride);
+  T gathered[kEach] = {};
 #pragma unroll
-  for (int i = 0; i < EntryTile::kEach; ++i) {
-    if (in_range(sources[i], length)) gathered[i] = load(p.x.as<T>() + sources[i] * p.x.row_stride);
+  for (int i = 0; i < kEach; ++i) {
+    if (static_cast<unsigned>(sources[i]) < length) gathered[i] = load(x[sources[i]]);
   }
+  T* terms = static_cast<T*>(p.terms) + (tile.entry(0) - p.first);
 #pragma unroll
-  for (int i = 0; i < EntryTile::kEach; ++i) {
-    if (!tile.has(i)) break;
-    store(static_cast<T*>(p.terms) + (tile.entry(i) - p.first),
-          p.values.apply_signs(values[i]) * gathered[i]);
+  for (int i = 0; i < kEach; ++i) {
+    if (tile.has(i)) store(terms + i * kWarp, p.values.apply_signs(values[i]) * gathered[i]);
   }
 }
 
@@ -46,8 +52,9 @@ void make_terms(const Context& context, const RowProduct& product, std::int64_t 
   const TermParams params{
       product.source, product.transposed, product.values, product.x, first, count, terms};
   visit_values(product.out.dtype, [&]<class T>(Tag<T>) {
-    if constexpr (!kIs16Bit<T>)
-      cuda::Launcher{context}(write_terms<T>, {ceil_div(count, kTileEntries)}, params);
+    if constexpr (!kIs16Bit<T>) {
+      cuda::Launcher{context}(write_terms<T>, {ceil_div(count, TermTile<T>::kMost)}, params);
+    }
   });
 }
 
