@@ -1,5 +1,6 @@
 """A sparse matrix under `jit`: closed over, passed in, or built there."""
 
+import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -106,8 +107,9 @@ def test_results_have_32_bits_without_x64(device, rng):
 def test_jaxs_own_matrices_keep_their_padding_and_gradients(driver, rng, kind):
     sparse = pytest.importorskip("jax.experimental.sparse")
     dense, x = integers(rng, *SHAPE), integers(rng, 7)
-    dense[0] = 0  # leaves room for padding: on a GPU, JAX refuses an nse past the matrix's size
-    m = getattr(sparse, kind).fromdense(driver.array(dense), nse=dense.size)
+    with jax.default_device(jax.devices("cpu")[0]):  # on a GPU, JAX does not write its padding
+        m = getattr(sparse, kind).fromdense(jax.numpy.asarray(dense), nse=40)
+    m = jax.tree.map(lambda leaf: driver.array(np.array(leaf)), m)
 
     def total(m):
         return (wf.sparse.asmatrix(m) @ driver.array(x)).sum()

@@ -22,7 +22,8 @@ METHOD = """\
   SciPy uses one thread, whatever the others have. For a transposed product SciPy and PyTorch are
   given their own transposed view, which PyTorch converts at every call.
 - **Without a plan**, `compat.jax_sparse` meets each of cuSPARSE's algorithms for the format, with
-  no preprocessing and a new matrix descriptor at every call. COO entries are sorted by row.
+  no preprocessing and a new matrix descriptor at every call. COO entries are sorted by row. On
+  larger matrices SpMM's `csr_alg3` then cannot be captured in a graph, and is left out.
 - **Planning** is the median wall time, until the device is idle, of `sparse.csr` (which also
   checks the indices) for A, and then of the transposed plan for A.T, with a warm memory pool.
   **In calls** divides it by the time of `A @ x` for an f32 vector. **Of indices** is the plan's
