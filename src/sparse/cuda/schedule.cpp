@@ -46,13 +46,15 @@ void slice(RowSchedule& plan, int most_lanes) {
 
 /// Gathers that hit the L1 cache leave a block waiting on its own arrays. Those that miss want a
 /// larger cache (R-MAT: 236 against 270 µs), and what is prefetched pushes x out of the L2.
-void suit_large_vector_product(RowSchedule& plan) {
+void suit_large_vector_product(RowSchedule& plan, std::int64_t work) {
   const RowProduct& product = plan.product;
   const bool is_banded = product.rows.columns.width == 2;
   const bool is_planned = product.cuts != nullptr;
   plan.looks_ahead = is_banded && !product.order.given();
-  plan.shares_per_block = is_banded || !is_planned ? 4 : 2;
-  if (plan.looks_ahead) plan.shares_per_block = kMostSharesPerBlock;
+  // Several shares to a block, while that leaves blocks enough to fill the chip.
+  plan.shares_per_block =
+      static_cast<int>(plan.looks_ahead ? clamped(work >> 20, 1, kMostSharesPerBlock)
+                                        : clamped(work >> 22, 1, is_banded || !is_planned ? 4 : 2));
   plan.wants_cache = !is_banded && plan.terms_at_once == 0;
   if (plan.wants_cache && computed_size(product.out) > 4) plan.threads = kBlock / 2;
 }
@@ -66,7 +68,7 @@ void share_vector_product(RowSchedule& plan, std::int64_t items, int unit) {
   if (small && longest <= kLongestListedRow) {
     plan.threads = power_of_two_in(longest / (2 * kGroup), plan.threads, most_threads);
   }
-  if (work > 1 << 23) suit_large_vector_product(plan);
+  if (!small) suit_large_vector_product(plan, work);
   const int terms = plan.threads * kGroup;
   // A share starts up to a group early, to align its loads, and finishes its last row.
   const int slack = kGroup + static_cast<int>(std::min<std::int64_t>(longest, terms / 10));
