@@ -141,13 +141,12 @@ __global__ void __maxnreg__((kRegisters<Stored, Width>))
 void multiply_matrix_by_teams(const Context& context, const RowSchedule& plan) {
   const RowProduct& product = plan.product;
   const Teams& teams = *plan.teams;
-  const int in_block = plan.threads >> (plan.slices.lanes_log2 + teams.turns_log2);
   const MatrixTeamParams params{TeamParams(plan),
                                 has_aligned_rows(product.out, kOut, product.batch),
                                 static_cast<int>(product.width),
                                 plan.slices,
-                                in_block,
-                                in_block * teams.sweeps,
+                                teams.in_block,
+                                teams.block_rows(),
                                 SmallDivisor(static_cast<int>(plan.slices.count)),
                                 SmallDivisor(static_cast<int>(teams.blocks_per_panel))};
   const auto launch = [&]<class Stored, int Width, class Index>(

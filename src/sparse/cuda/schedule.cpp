@@ -9,7 +9,6 @@
 #include "sparse/signs.hpp"
 
 namespace warpfuse::sparse_family {
-
 namespace {
 
 using cuda::kBlock;
@@ -17,8 +16,17 @@ using cuda::kWarp;
 
 constexpr std::int64_t kMultiprocessors = 132;
 constexpr std::int64_t kMostPieceBytes = 64 << 20;
+/// Up to this many items, a product with a vector waits on latency and not on memory.
+constexpr std::int64_t kSmallWork = 1 << 21;
+/// One block adds up a row this long in about the time of a second launch.
+constexpr int kLongestWholeRow = 16384;
+/// Teams of one size that multiply a vector must all be on the chip at once.
+constexpr std::int64_t kMostTeamThreads = 1 << 17;
 /// Half an H100's L2 cache, which keeps two copies of what every multiprocessor reads.
 constexpr std::int64_t kCachedBytes = 24 << 20;
+/// Each cacheful of terms costs a pass over the order. Three beat the misses, by 240 against 384
+/// µs; six lose, by 987 against 555.
+constexpr int kMostTermPasses = 3;
 
 int computed_size(const Operand& out) { return itemsize(compute_dtype(out.dtype)); }
 
@@ -29,6 +37,10 @@ int power_of_two_in(std::int64_t least, int low, int high) {
 /// A product of sizes, for comparing with a threshold.
 std::int64_t saturated(std::int64_t a, std::int64_t b) {
   return static_cast<std::int64_t>(std::min(static_cast<double>(a) * static_cast<double>(b), 1e18));
+}
+
+std::int64_t x_bytes(const RowProduct& product) {
+  return saturated(product.rows.column_count, saturated(product.width, itemsize(product.x.dtype)));
 }
 
 Slicing slicing(std::int64_t width, DType dtype, bool packed, int most_lanes, int least_lanes = 1) {
@@ -63,9 +75,9 @@ void share_vector_product(RowSchedule& plan, std::int64_t items, int unit) {
   const std::int64_t longest = plan.product.longest_row;
   const std::int64_t work = saturated(items, plan.panels);
   const int most_threads = computed_size(plan.product.out) <= 4 ? 1024 : 256;
-  const bool small = work <= 1 << 21;
+  const bool small = work <= kSmallWork;
   plan.threads = power_of_two_in(work / (2 * kMultiprocessors * kGroup), 64, kBlock);
-  if (small && longest <= kLongestListedRow) {
+  if (small && longest <= kLongestWholeRow) {
     plan.threads = power_of_two_in(longest / (2 * kGroup), plan.threads, most_threads);
   }
   if (!small) suit_large_vector_product(plan, work);
@@ -77,16 +89,13 @@ void share_vector_product(RowSchedule& plan, std::int64_t items, int unit) {
     plan.step = static_cast<int>(
         std::min<std::int64_t>(plan.step, round_up(std::max<std::int64_t>(work / 100, 256), unit)));
   }
-  plan.whole_rows = static_cast<int>(longest <= kLongestListedRow ? kLongestListedRow
-                                                                  : terms - plan.step - kGroup);
+  plan.whole_rows = longest <= kLongestWholeRow ? kLongestWholeRow : terms - plan.step - kGroup;
 }
 
 void share_matrix_product(RowSchedule& plan, std::int64_t items, int unit) {
   const RowProduct& product = plan.product;
   // One slice of a large x at a time has a better chance in the L2 cache.
-  const std::int64_t x_bytes =
-      saturated(product.rows.column_count, saturated(product.width, itemsize(product.x.dtype)));
-  plan.by_panels = x_bytes > kCachedBytes;
+  plan.by_panels = x_bytes(product) > kCachedBytes;
   if (plan.by_panels) slice(plan, plan.x.packed ? 16 : kWarp);
 
   const bool is_lean = plan.x.packed && product.out.dtype == DType::f32;
@@ -124,7 +133,7 @@ void try_vector_teams(RowSchedule& plan) {
   } else {
     teams.turns_log2 = ceil_log2(largest);
     threads = rows.row_count << teams.turns_log2;
-    if (threads * plan.panels > 1 << 17) return;
+    if (threads * plan.panels > kMostTeamThreads) return;
   }
   plan.threads = std::max(largest, kBlock / 2);
   // Each grade may end in a block that is not full.
@@ -161,21 +170,19 @@ void try_matrix_teams(RowSchedule& plan) {
   plan.slices = slices_with(teams.turns_log2);
   plan.panels = plan.slices.count * matrices;
   plan.threads = kBlock / 2;
-  const int in_block = plan.threads >> (plan.slices.lanes_log2 + teams.turns_log2);
-  teams.sweeps = large ? std::min(64 / in_block, 8) : 1;
-  teams.blocks_per_panel = ceil_div(rows.row_count, in_block * teams.sweeps);
+  teams.in_block = plan.threads >> (plan.slices.lanes_log2 + teams.turns_log2);
+  teams.sweeps = large ? std::min(64 / teams.in_block, 8) : 1;
+  teams.blocks_per_panel = ceil_div(rows.row_count, teams.block_rows());
   plan.teams = teams;
 }
 
-/// Each pass reads the whole order. Three beat the misses, by 240 against 384 µs; six lose, by 987
-/// against 555.
 std::int64_t terms_at_once(const RowSchedule& plan) {
   const RowProduct& product = plan.product;
   const std::int64_t bytes = product.source.count * itemsize(product.out.dtype);
   if (!product.order.given() || product.window.follows_diagonal || product.width > 1 ||
       plan.panels > 1 || compute_dtype(product.out.dtype) != product.out.dtype ||
       !has_narrow_sizes(product.rows, product) || bytes <= kCachedBytes ||
-      bytes > 3 * kCachedBytes) {
+      bytes > kMostTermPasses * kCachedBytes) {
     return 0;
   }
   return round_up(ceil_div(product.source.count, ceil_div(bytes, kCachedBytes)), kTileEntries);
@@ -183,8 +190,7 @@ std::int64_t terms_at_once(const RowSchedule& plan) {
 
 int x_prefetch_bytes(const RowSchedule& plan) {
   const RowProduct& product = plan.product;
-  const std::int64_t bytes =
-      saturated(product.rows.column_count, product.width * itemsize(product.x.dtype));
+  const std::int64_t bytes = x_bytes(product);
   const bool is_dense = product.x.row_stride == product.width && product.x.column_stride == 1;
   const bool is_all_read = product.rows.count >= product.rows.column_count;
   const bool fits = bytes <= 6 << 20;  // 9 MB of it delays the first gathers

@@ -36,9 +36,12 @@ struct Teams {
   int turns_log2 = 0;
   /// With a roster, a team is instead as large as leaves each thread this many entries.
   int entries_log2 = 0;
-  /// With a matrix, a team takes this many rows.
+  /// With a matrix, a block has this many teams, and each takes `sweeps` rows.
+  int in_block = 0;
   int sweeps = 1;
   std::int64_t blocks_per_panel = 0;
+
+  [[nodiscard]] int block_rows() const { return in_block * sweeps; }
 };
 
 /// One block takes one *share* of the items (cuts.hpp), for one *panel*: a slice of one matrix of
