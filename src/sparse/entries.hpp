@@ -44,6 +44,9 @@ struct Indices {
     if (width == 8) as<std::int64_t>()[i * stride] = value;
   }
 
+  /// In 4-byte words, for a kernel that reads only the low word of each index.
+  [[nodiscard]] std::int64_t word_stride() const { return stride * width / 4; }
+
   /// `offset` counts elements of memory, as a Loop's do.
   [[nodiscard]] WARPFUSE_SHARED Indices advanced(std::int64_t offset) const {
     return {as<char>() + offset * width, stride, width};
@@ -86,8 +89,10 @@ struct Window {
     return follows_diagonal ? row + lowest_diagonal : 0;
   }
 
-  WARPFUSE_SHARED static std::int64_t column(std::int64_t start, std::uint16_t low_bits) {
-    return start + static_cast<std::uint16_t>(low_bits - static_cast<std::uint16_t>(start));
+  /// In the width of `start`, since a GPU is faster in 32 bits.
+  template <class Index, class Low>
+  WARPFUSE_SHARED static Index column(Index start, Low low_bits) {
+    return start + ((low_bits - start) & 0xffff);
   }
 };
 

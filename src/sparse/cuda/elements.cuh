@@ -21,6 +21,13 @@ void visit_values(DType dtype, const F& f) {
   });
 }
 
+/// `in_range` in the index's own width, which must hold `count`.
+template <class Index>
+__device__ __forceinline__ bool is_below(Index index, std::int64_t count) {
+  using Unsigned = std::make_unsigned_t<Index>;
+  return static_cast<Unsigned>(index) < static_cast<Unsigned>(count);
+}
+
 template <int Bytes>
 using Word = std::conditional_t<
     Bytes == 2, unsigned short,

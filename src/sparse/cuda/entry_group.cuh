@@ -96,7 +96,7 @@ struct EntryGroup {
     if (low_bits) {
       const auto start = static_cast<Index>(p.window.start(share.first_row));
 #pragma unroll
-      for (int i = 0; i < kGroup; ++i) columns[i] = start + ((lows.elements[i] - start) & 0xffff);
+      for (int i = 0; i < kGroup; ++i) columns[i] = Window::column(start, lows.elements[i]);
     }
     drop_outside(share, first, columns);
   }

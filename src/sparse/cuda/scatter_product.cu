@@ -36,7 +36,6 @@ struct Moves {
 
   __device__ __forceinline__ Moves(const ScatterParams& p, const Tile& tile,
                                    const Offsets& offsets) {
-    using Unsigned = std::make_unsigned_t<Number>;
     const Entries entries = p.entries.advanced(offsets[kRows], offsets[kColumns]);
     Number rows[kEach];
     Number columns[kEach];
@@ -46,8 +45,7 @@ struct Moves {
 #pragma unroll
     for (int i = 0; i < kEach; ++i) {
       const bool held =
-          static_cast<Unsigned>(rows[i]) < static_cast<Unsigned>(entries.row_count) &&
-          static_cast<Unsigned>(columns[i]) < static_cast<Unsigned>(entries.column_count);
+          is_below(rows[i], entries.row_count) && is_below(columns[i], entries.column_count);
       sources[i] = !held ? -1 : p.transposed ? rows[i] : columns[i];
       targets[i] = !held ? -1 : p.transposed ? columns[i] : rows[i];
       values[i] = held ? p.values.apply_signs(values[i]) : T{};

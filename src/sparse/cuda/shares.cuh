@@ -175,7 +175,7 @@ struct RowParams {
 
   RowParams(const RowPass& pass, const RowSchedule& plan, const RowProduct& product, int per_block)
       : rows(product.rows),
-        start_words(rows.rows.stride * rows.rows.width / 4),
+        start_words(rows.rows.word_stride()),
         window(product.window),
         order(product.order),
         columns_follow_order(product.columns_follow_order),

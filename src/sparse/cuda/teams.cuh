@@ -40,13 +40,13 @@ struct TeamParams {
   /// Padding gives one that is out of range.
   template <class Column>
   static __device__ __forceinline__ unsigned column(unsigned stored, unsigned window_start) {
-    return sizeof(Column) == 2 ? window_start + ((stored - window_start) & 0xffff) : stored;
+    return sizeof(Column) == 2 ? Window::column(window_start, stored) : stored;
   }
 
  private:
   TeamParams(const RowSchedule& plan, const RowProduct& product, const Entries& rows)
       : starts(rows.rows.as<unsigned>()),
-        start_words(static_cast<int>(rows.rows.stride * rows.rows.width / 4)),
+        start_words(static_cast<int>(rows.rows.word_stride())),
         columns(rows.columns.data),
         order(product.order.as<unsigned>()),
         row_count(static_cast<unsigned>(rows.row_count)),

@@ -30,13 +30,12 @@ write_terms(const __grid_constant__ TermParams p) {
   tile.read_stored(p.values.as<T>(), p.values.stride, values);
   typename Tile::Numbers sources;
   p.transposed ? tile.find_rows(p.source, sources) : tile.read(p.source.columns, sources);
-  const auto length =
-      static_cast<unsigned>(p.transposed ? p.source.row_count : p.source.column_count);
+  const std::int64_t length = p.transposed ? p.source.row_count : p.source.column_count;
   const RowFinder<T, int> x(p.x.as<T>(), p.x.row_stride);
   T gathered[kEach] = {};
 #pragma unroll
   for (int i = 0; i < kEach; ++i) {
-    if (static_cast<unsigned>(sources[i]) < length) gathered[i] = load(x[sources[i]]);
+    if (is_below(sources[i], length)) gathered[i] = load(x[sources[i]]);
   }
   T* terms = static_cast<T*>(p.terms) + (tile.entry(0) - p.first);
 #pragma unroll

@@ -26,8 +26,7 @@ __device__ __forceinline__ void multiply_group(const RowParams& p, const Place& 
                                                Computed<Stored> (&terms)[kGroup]) {
   using T = Computed<Stored>;
   using Index = IndexOf<Column>;
-  using Unsigned = std::make_unsigned_t<Index>;
-  const auto column_count = static_cast<Unsigned>(p.rows.column_count);
+  const std::int64_t column_count = p.rows.column_count;
   if constexpr (std::is_same_v<Column, TermNumber>) {
     const std::int64_t entry = share.first_entry + first;
     int numbers[kGroup];
@@ -37,14 +36,12 @@ __device__ __forceinline__ void multiply_group(const RowParams& p, const Place& 
 #pragma unroll
     for (int i = 0; i < kGroup; ++i) {
       const unsigned term = numbers[i] - static_cast<unsigned>(p.first_term);
-      terms[i] = term < column_count ? load(p.x.as<T>() + term) : T{};
+      terms[i] = is_below(term, column_count) ? load(p.x.as<T>() + term) : T{};
     }
   } else {
     const EntryGroup<Stored, Column> group(p, place, share, first);
     const RowFinder<Stored, Index> x(p.x.as<Stored>() + place.x, p.x.row_stride);
-    const auto counts = [&](int i) {
-      return static_cast<Unsigned>(group.columns[i]) < column_count;
-    };
+    const auto counts = [&](int i) { return is_below(group.columns[i], column_count); };
     Stored gathered[kGroup] = {};
 #pragma unroll
     for (int i = 0; i < kGroup; ++i) {
@@ -78,8 +75,8 @@ __device__ __forceinline__ T add_runs(const T (&terms)[kGroup], unsigned marks, 
   return run;
 }
 
-/// Few, so that many loads are in flight, but enough that none spills. The largest blocks need 64
-/// or fewer.
+/// Few, so that many loads are in flight, but enough that narrow columns spill none. The largest
+/// blocks need 64 or fewer.
 template <class Stored, class Column>
 constexpr int registers() {
   constexpr bool kAny = std::is_same_v<Column, AnyColumn>;
