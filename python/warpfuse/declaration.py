@@ -1,4 +1,4 @@
-"""An operator, declared once for all frameworks. docs/architecture.md has a worked example."""
+"""An operator, declared once for all frameworks. docs/adding-an-operator.md has an example."""
 
 import sys
 from collections.abc import Callable
