@@ -32,6 +32,12 @@ def pytest_addoption(parser):
     parser.addoption(
         "--huge", action="store_true", help="run tests past 2^31 elements on the CPU too (9 GB)"
     )
+    parser.addoption(
+        "--random-calls",
+        metavar="COUNT|FIRST:END",
+        help="which random calls to make; by default 20,000 on a GPU, and a few hundred on the CPU",
+    )
+    parser.addoption("--random-seed", type=int, default=0, help="the seed of the random calls")
 
 
 @pytest.fixture(autouse=True)

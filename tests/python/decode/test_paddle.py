@@ -1,6 +1,5 @@
 """Paddle's `masked_multihead_attention`: every argument, and none of its kernel's defects."""
 
-import dataclasses
 import inspect
 
 import numpy as np
@@ -9,8 +8,9 @@ from hypothesis import given, note
 
 from decode import paddle_oracle
 from decode.cases import each_dtype, size_one
-from decode.choices import aligned_layout, any_layout, one_of, sometimes
-from decode.paddle_cases import COMPUTE_DTYPES, PaddleCase, paddle_case
+from decode.choices import any_layout, one_of, sometimes
+from decode.paddle_cases import PaddleCase, paddle_case
+from decode.random_cases import Sizes, random_paddle_cache_layout, random_paddle_case
 from support.backends import once_on_each_device
 from support.dtypes import BF16, F16, F32, I8, I32, I64
 from support.layouts import TRANSPOSED, Layout, Placed
@@ -23,35 +23,6 @@ PADDLE_HEAD_SIZES = (16, 32, 64, 80, 96, 128, 192)
 each_key_layout = pytest.mark.parametrize("key_layout", ["paddle", "plain"])
 
 
-def random_options(rng, batch, heads, dim, slots):
-    options = {name: sometimes(rng, 0.4) for name in ("int32", "with_bias", "smooth")}
-    options |= {"slots": slots + one_of(rng, 0, 3), "spare_rows": one_of(rng, 0, 0, 2)}
-    if sometimes(rng, 0.5):
-        options["mask_heads"] = one_of(rng, 1, heads)
-        options["mask_columns"] = slots + one_of(rng, 0, 1, 7)
-    if dim % 2 == 0 and sometimes(rng, 0.6):
-        options["rotary_emb_dims"] = one_of(rng, 1, 2) if dim % 4 == 0 else 1
-        options["use_neox_rotary_style"] = sometimes(rng, 0.5)
-    if sometimes(rng):
-        options["beam_width"] = one_of(rng, *(n for n in (1, 2, 3, 4) if batch % n == 0))
-    if sometimes(rng):
-        options["out_scale"] = one_of(rng, 0.3, 1.0, 4.0)
-        options["quant_round_type"] = one_of(rng, 0, 1, 2)
-        options["quant_min_bound"] = one_of(rng, -127.0, -128.0, -20.0, 0.0)
-        options["quant_max_bound"] = one_of(rng, 127.0, 50.0)
-    return options
-
-
-def random_cache_layout(rng, key_layout):
-    if key_layout == "plain":
-        return any_layout(rng, writable=True) if sometimes(rng) else aligned_layout(rng)
-    # Paddle's layout needs each head's elements in order and evenly spaced.
-    steps = one_of(rng, (), (), (2,), (-1, -1), (-1, 2, 1, 1))
-    return dataclasses.replace(
-        aligned_layout(rng), steps=steps, padding=0, offset=one_of(rng, 0, 1)
-    )
-
-
 @each_dtype
 @each_key_layout
 @given(source=rngs)
@@ -61,19 +32,10 @@ def test_every_argument(backend, dtype, key_layout, source):
     other_size = 8 * source.integers(1, 33) if key_layout == "paddle" else source.integers(1, 99)
     dim = one_of(source, *PADDLE_HEAD_SIZES, *[int(other_size)] * 3)
     longest = one_of(source, 0, 5, 33, 70, 200)
-    options = random_options(source, batch, heads, dim, longest + 1)
-    lengths = [one_of(source, longest, *source.integers(-1, longest + 1, 2)) for _ in range(batch)]
-    if by_mask := "mask_heads" in options and sometimes(source, 0.5):
-        lengths, options["mask_columns"] = [longest] * batch, longest + 1
-    case = paddle_case(
-        source, lengths, (heads, kv_heads), dim, dtype, key_layout=key_layout, **options
-    )
-    if by_mask:
-        case = case.but(sequence_lengths=None)
-    if not options["int32"] and sometimes(source):
-        case = case.but(compute_dtype=COMPUTE_DTYPES[dtype], seq_len=7)
+    sizes = Sizes(batch, (heads, kv_heads), dim, None, longest)
+    case = random_paddle_case(source, dtype, key_layout, sizes)
     layouts = {} if sometimes(source) else {name: any_layout(source) for name in case.arrays}
-    layouts["cache_kv"] = random_cache_layout(source, key_layout)
+    layouts["cache_kv"] = random_paddle_cache_layout(source, key_layout)
     note(f"{case} in {layouts}")
     case.check(backend, layouts)
 

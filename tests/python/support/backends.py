@@ -100,7 +100,7 @@ class TorchBackend(Backend):
         return typed.as_strided(shape, strides, typed.storage_offset() + start)
 
     def expressible(self, layout):
-        return dataclasses.replace(layout, steps=tuple(abs(step) for step in layout.steps))
+        return dataclasses.replace(layout, steps=tuple(map(abs, layout.steps)), skew=0)
 
     def flagged(self, array, layout):
         if layout.conjugated:

@@ -26,6 +26,7 @@ class Layout:
     read_only: bool = False
     conjugated: bool = False  # lazily, as is `negated`
     negated: bool = False
+    skew: int = 0  # bytes beyond the offset, which leave the elements misaligned
 
     def arrange(self, shape):
         """Return the strides, the place of element 0 and the extent, all in elements."""
@@ -54,6 +55,12 @@ LAZY = Layout(conjugated=True, negated=True)
 def poison_byte(dtype):
     """Repeated, it makes a NaN or a very large integer."""
     return 0xFF if dtype in INEXACT else 0x7F
+
+
+def poison(shape, dtype):
+    """Host values for an output that must be written all over."""
+    raw = np.full((*shape, dtype.itemsize), poison_byte(dtype), np.uint8)
+    return raw.view(dtype).reshape(shape)
 
 
 def poison_free_memory(backend, sizes):
@@ -89,24 +96,24 @@ class Placed:
         self.buffer = backend.upload(image)
 
         strides = [0 if flag else s for flag, s in zip(expanded, self._strides, strict=True)]
-        view = backend.view(self.buffer, values.dtype, values.shape, strides, self._start)
+        skewed = self.buffer[self._layout.skew :] if self._layout.skew else self.buffer
+        view = backend.view(skewed, values.dtype, values.shape, strides, self._start)
         self.array = backend.flagged(view, self._layout)
 
     @classmethod
     def output(cls, backend, shape, dtype, layout=PACKED):
         """An array that holds only poison."""
-        poison = np.full((*shape, dtype.itemsize), poison_byte(dtype), np.uint8)
-        return cls(backend, poison.view(dtype).reshape(shape), layout)
+        return cls(backend, poison(shape, dtype), layout)
 
     def read(self):
         """The values now held, after checking that nothing round them was written."""
         image = self._backend.read(self.buffer)
         stored = self._stored_in(image)
         values = self._apply_lazy_flags(stored.copy())
-        poison = poison_byte(stored.dtype)
-        stored[...] = np.full(stored.itemsize, poison, np.uint8).view(stored.dtype).reshape(())
-        intact = image.min() == image.max() == poison
-        assert intact, f"bytes {np.flatnonzero(image != poison)}, outside the array, were written"
+        stored[...] = poison((), stored.dtype)
+        byte = poison_byte(stored.dtype)
+        intact = image.min() == image.max() == byte
+        assert intact, f"bytes {np.flatnonzero(image != byte)}, outside the array, were written"
         return np.broadcast_to(values, self._values.shape)
 
     def assert_unchanged(self):
@@ -115,7 +122,8 @@ class Placed:
     def _stored_in(self, image):
         dtype = self._values.dtype
         strides = [stride * dtype.itemsize for stride in self._strides]
-        return np.ndarray(self._stored_shape, dtype, image, self._start * dtype.itemsize, strides)
+        first = self._start * dtype.itemsize + self._layout.skew
+        return np.ndarray(self._stored_shape, dtype, image, first, strides)
 
     def _apply_lazy_flags(self, values):
         """Turn values into what memory holds for them, or back."""
