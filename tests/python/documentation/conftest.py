@@ -1,0 +1,1 @@
+from frameworks.conftest import driver  # noqa: F401
