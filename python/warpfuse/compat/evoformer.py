@@ -1,4 +1,4 @@
-"""cuEquivariance's and DeepSpeed's attention with a pair bias. See docs/pair-attention.md."""
+"""cuEquivariance's and DeepSpeed's attention with a pair bias. See docs/evoformer.md."""
 
 from collections.abc import Sequence
 

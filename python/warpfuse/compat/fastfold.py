@@ -1,4 +1,4 @@
-"""FastFold's fused softmax functions, on warpfuse's. See docs/softmax.md.
+"""FastFold's fused softmax functions, on warpfuse's. See docs/fastfold.md.
 
 `input` is [B, S, H, N, N], `mask` is [B, S, N] over the keys, and `bias` is [B, 1, H, N, N]. A row
 whose keys are all masked is uniform, and has no gradient.

@@ -1,7 +1,7 @@
 """The low-level functions of `jax.experimental.sparse`, on arrays of any framework.
 
 They make no plan, so indices may be traced or change at every call. Entries that are out of range,
-or past `indptr[-1]`, are padding. On a GPU, sums may use atomics: see docs/sparse.md.
+or past `indptr[-1]`, are padding. On a GPU, sums may use atomics: see docs/jax-sparse.md.
 """
 
 import re
