@@ -22,6 +22,13 @@ foreach(device cpu cuda)
                        FIXTURES_REQUIRED "package;example" SKIP_REGULAR_EXPRESSION "Skipped: ")
 endforeach()
 
+add_test(NAME documented_programs_run
+         COMMAND ${CMAKE_CTEST_COMMAND} --build-and-test ${CMAKE_CURRENT_SOURCE_DIR}/documented ${scratch}/documented
+                 --build-generator ${CMAKE_GENERATOR} --build-makeprogram ${CMAKE_MAKE_PROGRAM}
+                 --build-options -DCMAKE_PREFIX_PATH=${scratch}/prefix -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER}
+                                 -DCUDAToolkit_ROOT=${CUDAToolkit_BIN_DIR}/..)
+set_tests_properties(documented_programs_run PROPERTIES FIXTURES_REQUIRED package)
+
 # Not built by default. It gives clang-tidy the example's compile command.
 add_subdirectory(${example} train_network EXCLUDE_FROM_ALL)
 warpfuse_compile_options(train_network)

@@ -9,7 +9,11 @@ from pathlib import Path
 
 from markdown_it import MarkdownIt
 
-ROOT = Path(__file__).parents[3]
+ROOT = Path(__file__).resolve().parents[3]
+SOURCE_FOLDERS = (
+    ".ci/", "benchmarks/", "bindings/", "cmake/", "docs/", "examples/", "include/", "python/",
+    "requirements/", "scripts/", "src/", "tests/", "tools/",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
