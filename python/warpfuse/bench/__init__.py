@@ -16,7 +16,13 @@ __all__ = ["add_arguments", "run"]
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declares the command's options."""
     add = parser.add_argument
-    add("family", nargs="?", choices=families.names(), help="the operators to time (default: all)")
+    add(
+        "family",
+        nargs="?",
+        metavar="FAMILY",
+        type=_family_names,
+        help=f"comma-separated, of {', '.join(families.names())}; or {families.ALL} (the default)",
+    )
     add(
         "files",
         nargs="*",
@@ -31,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--group",
         metavar="NAME",
         action="append",
-        help="only this group of cases, such as headline or 'in cache'; may be repeated",
+        help="only this group of cases, such as headline, sizes or 'in cache'; may be repeated",
     )
     add(
         "--filter",
@@ -64,7 +70,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    """Returns 0, or 1 if warpfuse gave a wrong result, or 2 if the request cannot be met."""
+    """Returns 0; 1 if warpfuse was wrong or a family stopped; 2 if the request cannot be met."""
     from warpfuse.bench.report import write_report
     from warpfuse.bench.runner import run_benchmark
 
@@ -76,6 +82,16 @@ def run(args: argparse.Namespace) -> int:
     except BenchError as error:
         print(f"warpfuse bench: {error}", file=sys.stderr)
         return 2
+
+
+def _family_names(text: str) -> str:
+    for name in () if text == families.ALL else text.split(","):
+        if name not in families.names():
+            raise argparse.ArgumentTypeError(
+                f"invalid choice: {name!r} (choose from {', '.join(families.names())}, "
+                f"or {families.ALL})"
+            )
+    return text
 
 
 def _peer_names(text: str) -> tuple[str, ...]:

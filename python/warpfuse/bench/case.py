@@ -23,6 +23,9 @@ CUSPARSE = "cusparse"
 FLEX = "flex"
 CUEQUIVARIANCE = "cuequivariance"
 PEERS = (NUMPY, TORCH, COMPILE, CUPY, JAX, LIGER, QUACK, SCIPY, CUSPARSE, FLEX, CUEQUIVARIANCE)
+EAGER_PEERS = (NUMPY, TORCH, SCIPY, CUSPARSE)  # the others compile at first use
+
+SIZES = "sizes"  # the group whose cases are the points of series
 
 Shape = tuple[int, ...]
 Operands = tuple[Any, ...]
@@ -67,6 +70,20 @@ class PlanSize(NamedTuple):
     index_bytes: int  # of the arrays that it was made from
 
 
+@dataclass(frozen=True)
+class Point:
+    """A case's place in a series of growing sizes."""
+
+    series: str
+    axis: str  # what the size counts
+    size: int
+
+
+class Settled(NamedTuple):
+    name: str
+    least_bytes: int
+
+
 class BenchError(Exception):
     """A request that cannot be met; the message says why."""
 
@@ -98,7 +115,8 @@ class Case:
     # Prepared spellings that build a plan for warpfuse's call, and return its PlanSize.
     plans: Spellings = field(default_factory=dict)
     # Gives the case its full name and least bytes, where these depend on data not yet made.
-    settle: Callable[[Framework], Case] | None = None
+    settle: Callable[[Framework], Settled] | None = None
+    point: Point | None = None
 
 
 @dataclass(frozen=True)
@@ -117,7 +135,14 @@ class Group:
     framework: str | None = None  # the group runs only where this one makes the data
     by_peer: bool = False  # the ratio to each peer is shown, not only to the best
 
+    @property
+    def brief(self) -> bool:
+        """Whether its cases are so many that each is timed briefly."""
+        return self.sweep or self.name == SIZES
+
     def admits(self, library: str) -> bool:
+        if self.name == SIZES:
+            return library in (WARPFUSE, *EAGER_PEERS)
         return library != COMPILE or self.compiled
 
 
@@ -127,7 +152,7 @@ class Family:
     host_case: Case | None = None  # a call so small that its time is the host's, not the GPU's
     preferred_framework: str | None = None  # makes the data where it is installed
     unusual_peers: Sequence[str] = ()  # take part only when asked for, or when they make the data
-    rehearsed: bool = False  # peers compile ahead, in parallel; its cases must pickle
+    rehearsed: bool = False  # peers compile ahead, in parallel; their spellings must pickle
     # The case with the highest rate of operations: by device, real dtype and whether to be quick.
     arithmetic_case: Callable[[str, str, bool], Case] | None = None
     method: str = ""  # what a report should say about these cases, as Markdown list items
@@ -144,3 +169,7 @@ class Family:
             for library in case.spellings
             if group.admits(library)
         }
+
+    def cases_of(self, library: str) -> list[Case]:
+        groups = (group for group in self.groups if group.admits(library))
+        return [case for group in groups for case in group.cases if library in case.spellings]

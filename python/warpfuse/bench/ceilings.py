@@ -30,6 +30,11 @@ class Probe:
     cases: Sequence[Case]
     cached: bool = False
 
+    def among(self, ceilings: Sequence[Ceiling]) -> Ceiling | None:
+        """The result of this same probe, if it has been measured."""
+        mine = {(self.name, case.name) for case in self.cases}
+        return next((each for each in ceilings if (each.name, each.case) in mine), None)
+
 
 def probes(family: Family, machine: Machine, *, quick: bool) -> list[Probe]:
     """Those that the family's floors need; unless `quick`, the other general ones too."""

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib
+import importlib.util
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
@@ -144,6 +145,11 @@ class Torch(Framework):
         if device == "cuda" and not self.module.cuda.is_available():
             raise ImportError("PyTorch sees no GPU")
         self.out_of_memory = self.module.OutOfMemoryError
+
+    @classmethod
+    def may_run_on(cls, device: str) -> bool:
+        """As far as can be told without importing it."""
+        return importlib.util.find_spec(cls.package) is not None
 
     def reseed(self) -> None:
         # Not the default generator, which a failed graph capture leaves unusable.

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import warpfuse as wf
-from warpfuse.bench.case import COMPILE, CUSPARSE, JAX, NUMPY, SCIPY, TORCH, BenchError, Family
+from warpfuse.bench.case import COMPILE, EAGER_PEERS, JAX, TORCH, BenchError, Family
 from warpfuse.bench.frameworks import BY_DEVICE, Framework, Library
 from warpfuse.bench.peers import GUESTS
 
@@ -26,20 +26,26 @@ class Lineup:
             library.release_memory()
 
 
-def choose_lineup(
-    family: Family, device: str | None, peers: Sequence[str] | None, quick: bool
-) -> Lineup:
-    """The device and peers asked for; where None, the best device and the usual peers."""
-    primary, notes = _choose_primary(device, family.preferred_framework)
-    libraries: dict[str, Library] = {primary.name: primary}
+def choose_peers(
+    family: Family, primary: Framework, peers: Sequence[str] | None, *, quick: bool
+) -> list[type[Library]]:
+    """Of those that spell the family's cases: the ones asked for, or where None the usual ones."""
+
+    def is_wanted(name: str) -> bool:
+        if peers is not None:
+            return name in peers
+        return name == primary.name or _is_usual(name, family, primary.device, quick)
+
     written_for = family.libraries(primary.device)
-    chosen = []
-    for kind in (*BY_DEVICE[primary.device], *GUESTS):
-        if kind.name not in written_for:
-            continue
-        usual = kind.name == primary.name or _is_usual(kind.name, family, primary.device, quick)
-        if not (usual if peers is None else kind.name in peers):
-            continue
+    kinds = (*BY_DEVICE[primary.device], *GUESTS)
+    return [kind for kind in kinds if kind.name in written_for and is_wanted(kind.name)]
+
+
+def make_lineup(primary: Framework, kinds: Sequence[type[Library]], notes: Sequence[str]) -> Lineup:
+    """With those of the peers that are installed."""
+    libraries: dict[str, Library] = {primary.name: primary}
+    chosen, notes = [], list(notes)
+    for kind in kinds:
         try:
             if kind.name not in libraries:
                 libraries[kind.name] = kind(primary.device)
@@ -62,11 +68,11 @@ def _is_usual(peer: str, family: Family, device: str, quick: bool) -> bool:
     if peer in family.unusual_peers:
         return False
     if quick:
-        return peer in (NUMPY, TORCH, SCIPY, CUSPARSE)  # the others compile at first use
+        return peer in EAGER_PEERS
     return peer != COMPILE or device == "cuda"  # on a CPU it runs a C++ compiler for every case
 
 
-def _choose_primary(device: str | None, preferred: str | None) -> tuple[Framework, list[str]]:
+def choose_primary(device: str | None, preferred: str | None) -> tuple[Framework, list[str]]:
     """The first installed framework of the best device, and any note on that choice."""
     if device == "cuda" and not wf.cuda_available():
         raise BenchError(f"--device cuda, but CUDA is off: {wf.info().cuda_off_reason}")

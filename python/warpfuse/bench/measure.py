@@ -1,6 +1,7 @@
 """Measures one case: makes its data, checks every contender, and times those that are right."""
 
 import contextlib
+import dataclasses
 import functools
 import math
 import statistics
@@ -57,20 +58,23 @@ class Bench:
             self._rotation_bytes = min(max(4 * machine.last_cache_bytes, least), most)
 
     def settle(self, case: Case) -> Case:
+        if case.settle is None:
+            return case
         with self._measuring():
-            return case if case.settle is None else case.settle(self._lineup.primary)
+            name, least_bytes = case.settle(self._lineup.primary)
+        return dataclasses.replace(case, name=name, least_bytes=least_bytes)
 
     def measure(self, case: Case, peers: Sequence[str], group: Group) -> CaseResult:
         """The time of a call for warpfuse and for each of `peers`' spellings."""
-        result = CaseResult(case.name, case.least_bytes, baseline=case.baseline)
-        if not group.sweep:  # whose cases reuse each other's memory, to save time
+        result = CaseResult(case.name, case.least_bytes, baseline=case.baseline, point=case.point)
+        if not group.brief:  # whose cases reuse each other's memory, to save time
             self._lineup.release_memory()
         with self._measuring():
             sets = self._operand_sets(
                 case,
                 touched_bytes=0 if group.cached else self._rotation_bytes,
                 held_bytes=self._long_rotation_bytes if group.long_rotation else 0,
-                most=MOST_SWEEP_INPUT_SETS if group.sweep else MOST_INPUT_SETS,
+                most=MOST_SWEEP_INPUT_SETS if group.brief else MOST_INPUT_SETS,
             )
             contenders = self._right_contenders(case, peers, sets, result)
             if case.route is not None and any(each.library == WARPFUSE for each in contenders):
@@ -92,7 +96,7 @@ class Bench:
 
     def _time_on_gpu(self, contenders: list[Contender], group: Group, result: CaseResult) -> None:
         """Every other round goes backwards, so that nobody always has the coolest card."""
-        budget = SWEEP_BUDGET if group.sweep else FULL_BUDGET
+        budget = SWEEP_BUDGET if group.brief else FULL_BUDGET
         turns: list[tuple[Contender, list[float]]] = [(each, []) for each in contenders]
         for done in range(group.rounds):
             for contender, times in reversed(turns) if done % 2 else turns:

@@ -79,6 +79,10 @@ class TorchExtension(Torch):
         except ImportError as error:  # not to be taken for its absence
             raise RuntimeError(f"it is installed, but does not import: {error}") from error
 
+    @classmethod
+    def may_run_on(cls, device: str) -> bool:
+        return device == "cuda" and any(metadata.distributions(name=cls.distribution))
+
     def bind(self, spellings: Spellings) -> Spellings:
         return {name: functools.partial(each, self._operators) for name, each in spellings.items()}
 

@@ -9,13 +9,13 @@ import multiprocessing
 import os
 import sys
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
-from warpfuse.bench.case import Case
-from warpfuse.bench.frameworks import Torch
+from warpfuse.bench.case import Family, Operands, Spellings
+from warpfuse.bench.frameworks import Framework, Library, Torch
 from warpfuse.bench.lineup import describe_error
 from warpfuse.bench.results import Machine
 
@@ -25,14 +25,33 @@ PATIENCE_SECONDS = 120
 EXIT_SECONDS = 5
 
 
+Disasters = dict[tuple[str, str], str]  # what went wrong, by peer's and case's name
+
+
 class Trial(NamedTuple):
+    """Only what the peer needs of a case, so that the rest of it need not pickle."""
+
     peer: type[Torch]
-    case: Case
+    case: str
+    make_operands: Callable[[Framework], Operands]
+    spellings: Spellings
 
 
-def rehearse(trials: Sequence[Trial], machine: Machine) -> dict[tuple[str, str], str]:
-    """What went wrong in each trial that must not be repeated, by peer's and case's name."""
-    waiting, disasters = deque(trials), {}
+def trials_for(family: Family, peers: Sequence[type[Library]], device: str) -> list[Trial]:
+    return [
+        Trial(peer, case.name, case.make_operands, case.spellings[peer.name])
+        for peer in peers
+        if family.rehearsed and peer is not Torch and issubclass(peer, Torch)
+        if peer.may_run_on(device)
+        for case in family.cases_of(peer.name)
+    ]
+
+
+def rehearse(trials: Sequence[Trial], machine: Machine) -> Disasters:
+    """Finds the trials that must not be repeated."""
+    # The longest first, so that the processes end together.
+    waiting = deque(sorted(trials, key=lambda trial: -len(trial.spellings)))
+    disasters = {}
 
     def take_trials() -> None:
         while waiting:
@@ -44,7 +63,7 @@ def rehearse(trials: Sequence[Trial], machine: Machine) -> dict[tuple[str, str],
                     while trouble is None:
                         trial = waiting.popleft()
                         trouble = process.attempt(trial)
-                    disasters[trial.peer.name, trial.case.name] = trouble
+                    disasters[trial.peer.name, trial.case] = trouble
 
     count = min(len(trials), len(os.sched_getaffinity(0)), MOST_PROCESSES)
     if machine.gpu is not None:
@@ -111,11 +130,12 @@ def _serve(connection: Connection, machine: Machine) -> None:
         except EOFError:
             return
         with contextlib.suppress(Exception):  # the run meets it again, and reports it
-            _run_once(trial.peer(torch.device), trial.case)
+            _run_once(trial, torch.device)
 
 
-def _run_once(peer: Torch, case: Case) -> None:
+def _run_once(trial: Trial, device: str) -> None:
+    peer = trial.peer(device)
     peer.reseed()
-    operands = case.make_operands(peer)
-    for call in peer.bind(case.spellings[peer.name]).values():
+    operands = trial.make_operands(peer)
+    for call in peer.bind(trial.spellings).values():
         call(*operands)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from warpfuse.bench import families, tables
 from warpfuse.bench.case import JAX
-from warpfuse.bench.chart import NO_MATPLOTLIB, draw_chart
+from warpfuse.bench.charts import NO_MATPLOTLIB, draw_run
 from warpfuse.bench.results import Run, load, make_folder, write_text
 
 INTRODUCTION = """\
@@ -57,10 +57,10 @@ def write_report(sources: Sequence[Path], folder: Path) -> None:
     seen: Counter[str] = Counter()
     for run in runs:
         seen[run.stem] += 1
-        chart = f"{run.stem}.png" if seen[run.stem] == 1 else f"{run.stem}-{seen[run.stem]}.png"
+        chart = run.stem if seen[run.stem] == 1 else f"{run.stem}-{seen[run.stem]}"
         blocks += [f"## {tables.title(run)}", _setting(run), *tables.remarks(run)]
-        if draw_chart(run, folder / chart):
-            blocks.append(f"![Each case's speed as a share of the floor's]({chart})")
+        if (drawn := draw_run(run, folder / chart)) is not None:
+            blocks += [f"![{tables.title(run)}]({path.name})" for path in drawn.values()]
         else:
             print(NO_MATPLOTLIB)
         for table in tables.tables(run):

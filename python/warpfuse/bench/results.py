@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from warpfuse.bench.case import WARPFUSE, BenchError
+from warpfuse.bench.case import WARPFUSE, BenchError, Point
 
 FORMAT = "warpfuse-bench"
 FORMAT_VERSION = 1
@@ -60,6 +60,7 @@ class CaseResult:
     timings: list[Timing] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     plans: list[PlanCost] | None = None
+    point: Point | None = None
 
     @property
     def ours(self) -> Timing | None:
@@ -138,6 +139,7 @@ class Gpu:
     memory_bytes: int
     multiprocessors: int
     kernels: str
+    uuid: str | None = None
 
 
 @dataclass
@@ -147,6 +149,14 @@ class Machine:
     threads: int
     last_cache_bytes: int  # 0 where the system does not say
     gpu: Gpu | None  # None in a run on the CPU
+
+
+@dataclass
+class Build:
+    """Which warpfuse was measured."""
+
+    digest: str  # of its compiled and Python code
+    revision: str | None = None  # git's, where it runs from a checkout
 
 
 @dataclass
@@ -163,6 +173,7 @@ class Run:
     host_time: CaseResult | None = None
     notes: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)  # warpfuse's own wrong results and errors
+    build: Build | None = None
 
     @property
     def stem(self) -> str:

@@ -1,15 +1,17 @@
 """A run in words and table cells, the same for the terminal, the chart and the report."""
 
 import statistics
+from operator import attrgetter
 from typing import NamedTuple
 
-from warpfuse.bench.case import COMPILE, PEERS, TORCH
+from warpfuse.bench.case import COMPILE, PEERS, SIZES, TORCH
 from warpfuse.bench.results import SMALLEST_KERNEL, CaseResult, GroupResult, Run, Timing
+from warpfuse.bench.series import Series, Step, series_of
 
 ABSENT = "-"
 TIMES = "\N{MULTIPLICATION SIGN}"
 WORD_COLUMNS = frozenset(
-    {"Case", "Which", "Ceiling", "Measured on", "Route", "Cases", "Plan"}
+    {"Case", "Which", "Ceiling", "Measured on", "Route", "Cases", "Plan", "Series", "Sizes"}
 )  # the others hold numbers
 SWEEP_BAR = 0.9  # a ratio under this is a loss beyond a brief timing's noise
 SLOWEST_SHOWN = 5
@@ -31,7 +33,10 @@ def title(run: Run) -> str:
 def tables(run: Run) -> list[Table]:
     found = [_ceiling_table(run)]
     for group in run.groups:
-        found += _sweep_tables(group) if group.sweep else [_group_table(group)]
+        if group.name == SIZES:
+            found.append(Table(group.title, list(map(series_row, series_of(group)))))
+        else:
+            found += _sweep_tables(group) if group.sweep else [_group_table(group)]
     if run.host_time is not None:
         found.append(_host_table(run.host_time))
     return [table for table in found if table.rows]
@@ -205,6 +210,22 @@ def _spread_row(label: str, ratios: list[float]) -> dict[str, str]:
         "Count": str(len(ratios)),
         **{heading: ratio_text(figure) for heading, figure in figures.items()},
         f"Under {SWEEP_BAR}{TIMES}": str(sum(ratio < SWEEP_BAR for ratio in ratios)),
+    }
+
+
+def series_row(series: Series) -> dict[str, str]:
+    def step_text(step: Step | None) -> str:
+        return f"{ratio_text(step.factor)} at {step.before} to {step.after}" if step else ABSENT
+
+    sizes, ratios = list(series.cases), series.ratios
+    worst = min(ratios, key=ratios.__getitem__, default=None)
+    return {
+        "Series": series.name,
+        "Sizes": f"{series.axis} {sizes[0]} to {sizes[-1]}",
+        "Count": str(len(sizes)),
+        "Worst ratio": ABSENT if worst is None else f"{ratio_text(ratios[worst])} at {worst}",
+        "Largest step": step_text(series.largest_step(attrgetter("ours"))),
+        "The peers' largest": step_text(series.largest_step(attrgetter("best_peer"))),
     }
 
 

@@ -38,10 +38,11 @@ def offer(monkeypatch):
         compiled=False,
         rehearsed=False,
         cached=True,
+        name="tiny",
         **options,
     ):
         group = Group(
-            "tiny", device, cases, cases[:1], compiled, cached and device == "cpu", **options
+            name, device, cases, cases[:1], compiled, cached and device == "cpu", **options
         )
         tiny = dataclasses.replace(families.load(family), groups=[group], rehearsed=rehearsed)
         monkeypatch.setattr(families, "names", lambda: [family])

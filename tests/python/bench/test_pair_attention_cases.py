@@ -1,7 +1,6 @@
 """The Pair-bias attention benchmark: its cases, its reference, its peers and its floor."""
 
 import dataclasses
-import pickle
 
 import numpy as np
 import pytest
@@ -172,11 +171,6 @@ def test_no_cpu_ceiling_waits_for_a_bf16_product():
         pair_attention.FAMILY.arithmetic_case(each, "bf16", False).dtype for each in ("cpu", "cuda")
     ]
     assert dtypes == ["f32", "bf16"]
-
-
-def test_every_case_can_be_sent_to_a_rehearsal():
-    cases = [case for group in pair_attention.FAMILY.groups for case in group.cases]
-    assert [case.name for case in pickle.loads(pickle.dumps(cases))] == [c.name for c in cases]
 
 
 def test_a_run_on_the_cpu_and_its_report(on_torch, run_bench, offer, tmp_path):

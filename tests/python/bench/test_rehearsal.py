@@ -2,12 +2,13 @@
 
 import dataclasses
 import os
+import pickle
 import time
 from functools import partial
 
 import pytest
 
-from warpfuse.bench import lineup, peers, rehearsal, results, runner
+from warpfuse.bench import families, lineup, peers, rehearsal, results
 from warpfuse.bench.case import JAX, LIGER, TORCH, WARPFUSE
 from warpfuse.bench.families import softmax
 from warpfuse.bench.frameworks import Torch
@@ -47,6 +48,10 @@ def hang(torch, x):
     time.sleep(600)
 
 
+def hanging_trial():
+    return rehearsal.Trial(Guest, "any", guest_case(3, hang).make_operands, {"guest": hang})
+
+
 def spoil_the_device(torch, x):
     def fail(self):
         raise RuntimeError("misaligned address")
@@ -60,8 +65,7 @@ def _one_process(monkeypatch):
 
 
 def test_a_run_outlives_its_peer(run_bench, offer, tmp_path, monkeypatch):
-    for module in (lineup, runner):
-        monkeypatch.setattr(module, "GUESTS", (Guest,))
+    monkeypatch.setattr(lineup, "GUESTS", (Guest,))
     (marks := tmp_path / "marks").mkdir()
     spellings = (refuse, end_the_process, partial(note_the_process, marks), spoil_the_device)
     offer(
@@ -88,14 +92,25 @@ def test_a_peer_that_hangs_is_given_up(monkeypatch):
         return attempt(process, trial)
 
     monkeypatch.setattr(rehearsal._Process, "attempt", impatiently)
-    trial = rehearsal.Trial(Guest, guest_case(3, hang))
+    trial = hanging_trial()
     found = rehearsal.rehearse([trial], describe_machine("cpu"))
-    assert found == {(LIGER, trial.case.name): "no result in 0.1 s"}
+    assert found == {(LIGER, trial.case): "no result in 0.1 s"}
 
 
 def test_no_peer_is_blamed_for_a_process_that_cannot_start():
     machine = dataclasses.replace(describe_machine("cpu"), cpu=NeverStarts())
-    assert rehearsal.rehearse([rehearsal.Trial(Guest, guest_case(3, hang))], machine) == {}
+    assert rehearsal.rehearse([hanging_trial()], machine) == {}
+
+
+@pytest.mark.parametrize("name", families.names())
+def test_every_compiled_case_can_be_sent_to_a_rehearsal(monkeypatch, name):
+    monkeypatch.setattr(peers.TorchExtension, "may_run_on", lambda device: True)
+    family = families.load(name)
+    trials = pickle.loads(pickle.dumps(rehearsal.trials_for(family, peers.GUESTS, "cuda")))
+    compiling = [peer.name for peer in peers.GUESTS if issubclass(peer, Torch)]
+    assert [(trial.peer.name, trial.case) for trial in trials] == [
+        (peer, case.name) for peer in compiling for case in family.cases_of(peer)
+    ]
 
 
 def test_jax_does_not_compile_again(caplog):

@@ -36,7 +36,7 @@ def test_declaring_the_options_loads_no_framework():
 @pytest.mark.parametrize("name", families.names())
 def test_cases_have_distinct_names_within_a_group(name):
     for group in families.load(name).groups:
-        assert len({case.name for case in group.cases}) == len(group.cases)
+        assert len({(case.name, case.point) for case in group.cases}) == len(group.cases)
 
 
 def test_a_run_saves_and_prints_its_figures(run_bench, offer, tmp_path, capsys):
@@ -68,7 +68,7 @@ def test_a_run_on_the_gpu(run_bench, offer, tmp_path, monkeypatch, framework):
     pytest.importorskip(framework)
     alone = tuple(kind for kind in lineup.BY_DEVICE["cuda"] if kind.name == framework)
     monkeypatch.setitem(lineup.BY_DEVICE, "cuda", alone)
-    if lineup.choose_lineup(vector.FAMILY, None, None, quick=True).device != "cuda":
+    if lineup.choose_primary(None, None)[0].device != "cuda":
         pytest.skip(f"needs a GPU that warpfuse and {framework} can use")
     case = vector.total((4096,))
     spellings = {"waits": lambda xp, x: x.sum() + 0 * float(x[0]), **case.spellings[framework]}

@@ -1,7 +1,6 @@
 """The Softmax benchmark: its cases, its peers, and the check of probabilities."""
 
 import dataclasses
-import pickle
 from types import SimpleNamespace
 
 import numpy as np
@@ -64,11 +63,6 @@ def test_every_spelling_computes_the_same_thing(case, name):
             outputs = [call(*adopted) for call in library.bind(case.spellings[name]).values()]
         for output in outputs:
             check(torch, case, output, reference, peer=name != WARPFUSE)
-
-
-def test_every_case_can_be_sent_to_a_rehearsal():
-    cases = [case for group in softmax.FAMILY.groups for case in group.cases]
-    assert [case.name for case in pickle.loads(pickle.dumps(cases))] == [c.name for c in cases]
 
 
 def test_warpfuse_has_a_backward_pass_without_autograd():

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import warpfuse as wf
+from warpfuse.bench import peers
 from warpfuse.bench.case import COMPILE, NUMPY, TORCH, WARPFUSE
 from warpfuse.bench.check import WrongResultError, check
 from warpfuse.bench.families import vector
@@ -71,3 +72,15 @@ def test_check_names_what_is_wrong(result, complaint):
     reference = (np.array([1.0, 2.0]), np.array([3, 4]))
     with pytest.raises(WrongResultError, match=complaint):
         check(NumPy("cpu"), vector.max_loc((2, 5)), result, reference, peer=False)
+
+
+@pytest.mark.parametrize("case", vector.headline((7, 33)), ids=lambda case: case.name)
+def test_each_compiled_spelling_is_one_graph(compiled_graphs, case):
+    compiled = peers.CompiledTorch("cpu")
+    compiled.reseed()
+    operands = case.make_operands(compiled)
+    (call,) = compiled.bind(case.spellings[COMPILE]).values()
+    plainest = next(iter(case.spellings[TORCH].values()))
+    reference = plainest(compiled.module, *(compiled.copy(x, widen=True) for x in operands))
+    check(compiled, case, call(*operands), reference, peer=True)
+    assert len(compiled_graphs) == 1

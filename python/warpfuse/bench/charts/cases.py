@@ -1,49 +1,38 @@
 """Draws a run: for each case, warpfuse's and the best peer's share of the floor's speed."""
 
 import textwrap
-from pathlib import Path
 from typing import Any
 
 from warpfuse.bench import tables
-from warpfuse.bench.case import BenchError
+from warpfuse.bench.case import SIZES
+from warpfuse.bench.charts.canvas import LOSS_COLOUR, OUR_COLOUR, PEER_COLOUR, new_figure
 from warpfuse.bench.results import CaseResult, GroupResult, Run
 
-NO_MATPLOTLIB = "No chart was drawn: matplotlib is not installed."
-
-OUR_COLOUR, PEER_COLOUR, LOSS_COLOUR = "#1f6fb5", "#b4b9c0", "#c0392b"
 BAR_HEIGHT = 0.38
 ROW_INCHES = 0.3
 HEADING_ROWS = 6  # the room that a panel's title and axis take
 SWEEP_ROWS = 8
 
 
-def draw_chart(run: Run, path: Path) -> bool:
-    """Writes a PNG; returns False if matplotlib is missing."""
-    try:
-        from matplotlib.figure import Figure
-    except ImportError:
-        return False
-    groups = [group for group in run.groups if group.cases]
+def draw_cases(run: Run) -> Any:
+    """A figure, or None if the run has only sizes."""
+    groups = [group for group in run.groups if group.cases and group.name != SIZES]
+    if not groups:
+        return None
     rows = [SWEEP_ROWS if group.sweep else len(group.plans or group.cases) for group in groups]
-    height = ROW_INCHES * (sum(rows) + HEADING_ROWS * len(groups)) + 1
-    figure = Figure(figsize=(11, height), layout="constrained")
+    figure = new_figure(11, ROW_INCHES * (sum(rows) + HEADING_ROWS * len(groups)) + 1)
     figure.suptitle(tables.title(run), fontweight="bold")
-    if groups:
-        panels = figure.subplots(len(groups), squeeze=False, height_ratios=rows)[:, 0]
-        for panel, group in zip(panels, groups, strict=True):
-            draw = _draw_sweep if group.sweep else _draw_plans if group.plans else _draw_bars
-            draw(panel, group)
-            summary = f"{group.title}. {tables.group_summary(group)}"
-            panel.set_title(textwrap.fill(summary, 85), loc="left", fontsize=10)
-            panel.spines[["top", "right"]].set_visible(False)
-        handles, labels = panels[0].get_legend_handles_labels()
-        if handles:
-            figure.legend(handles, labels, loc="outside lower center", ncols=3, frameon=False)
-    try:
-        figure.savefig(path, dpi=100)
-    except OSError as error:
-        raise BenchError(f"cannot write {path}: {error.strerror}") from error
-    return True
+    panels = figure.subplots(len(groups), squeeze=False, height_ratios=rows)[:, 0]
+    for panel, group in zip(panels, groups, strict=True):
+        draw = _draw_sweep if group.sweep else _draw_plans if group.plans else _draw_bars
+        draw(panel, group)
+        summary = f"{group.title}. {tables.group_summary(group)}"
+        panel.set_title(textwrap.fill(summary, 85), loc="left", fontsize=10)
+        panel.spines[["top", "right"]].set_visible(False)
+    handles, labels = panels[0].get_legend_handles_labels()
+    if handles:
+        figure.legend(handles, labels, loc="outside lower center", ncols=3, frameon=False)
+    return figure
 
 
 def _draw_bars(panel: Any, group: GroupResult) -> None:

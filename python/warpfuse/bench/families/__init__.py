@@ -5,6 +5,8 @@ import pkgutil
 
 from warpfuse.bench.case import Family
 
+ALL = "all"
+
 
 def names() -> list[str]:
     return sorted(module.name.replace("_", "-") for module in pkgutil.iter_modules(__path__))

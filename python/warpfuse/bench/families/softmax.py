@@ -25,6 +25,7 @@ from warpfuse.bench.case import (
 )
 from warpfuse.bench.frameworks import Framework
 from warpfuse.bench.gradients import ThroughAutograd, ThroughVjp
+from warpfuse.bench.sizes import ladder, series, sizes_group
 
 SCALE = 32**-0.5  # attention's, for AlphaFold's 32 channels a head
 KEEP_ABOVE = -1.28  # nine normal values in ten
@@ -299,6 +300,23 @@ def _cpu_groups(where: str, scores: list[Shape], rows: list[Shape], cached: bool
     ]
 
 
+def _sizes(device: str, dtype: str, elements: int, rows: list[int], keys: list[int]) -> Group:
+    def one_way(backward: bool) -> list[Case]:
+        def by_row_length(n: int) -> Case:
+            return plain((elements // n, n), dtype, backward=backward)
+
+        def by_keys(s: int) -> Case:
+            return mask_bias((round(elements / (2 * s * s)), 2, s, s), dtype, backward=backward)
+
+        words = f"{dtype} {'fwd+bwd' if backward else 'fwd'}"
+        return [
+            *series(f"plain {words}, {elements:,} in rows", "row length", rows, by_row_length),
+            *series(f"mask+bias {words}, about {elements:,} in [n,2,s,s]", "s", keys, by_keys),
+        ]
+
+    return sizes_group(device, one_way(False), one_way(True))
+
+
 def _host_case() -> Case:
     by_torch: Spellings = {
         "softmax(x, -1)": lambda torch, x: torch.softmax(x, -1),
@@ -323,6 +341,9 @@ FAMILY = Family(
             [(262144, 32), (8192, 1024), (160, 50257)],
             cached=False,
         ),
+        # Forward, a block holds a row of up to five packs a thread.
+        _sizes("cuda", "bf16", 2**25, ladder(4, 2**19 + 1, edges=[10240]), ladder(16, 1025)),
+        _sizes("cpu", "f32", 2**18, ladder(4, 2**12), ladder(8, 129)),
     ],
     _host_case(),
     # For bf16 and autograd, and so that results come from the same allocator as PyTorch's.

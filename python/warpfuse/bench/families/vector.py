@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -15,15 +16,22 @@ from warpfuse.bench.case import (
     Case,
     Family,
     Group,
+    Operands,
     Shape,
     Spellings,
 )
+from warpfuse.bench.frameworks import Framework
+from warpfuse.bench.sizes import H100_MULTIPROCESSORS, ladder, series, sizes_group
 
 INDEX_BYTES = 8
 THRESHOLD = 4.25  # passes about one complex normal sample in 8,000
 WINDOW = 4096
 
 Peers = dict[str, Spellings]
+
+
+def _normals(shape: Shape, dtype: str, arrays: int, make: Framework) -> Operands:
+    return tuple(make.normal(shape, dtype) for _ in range(arrays))
 
 
 def _case(
@@ -33,7 +41,7 @@ def _case(
     ours = {operator: lambda wf, *operands: getattr(wf, operator)(*operands, **options)}
     return Case(
         name=f"{operator} {dtype} {list(shape)}" + (" axis=0" if options.get("axis") == 0 else ""),
-        make_operands=lambda make: tuple(make.normal(shape, dtype) for _ in range(arrays)),
+        make_operands=partial(_normals, shape, dtype, arrays),
         spellings={WARPFUSE: ours, **peers},
         least_bytes=arrays * _bytes(shape, dtype),
         dtype=dtype,
@@ -131,6 +139,10 @@ def inner_with_template(shape: Shape) -> Case:
     )
 
 
+def _pair_and_weights(shape: Shape, dtype: str, make: Framework) -> Operands:
+    return *_normals(shape, dtype, 2, make), abs(make.normal(shape, DTYPES[dtype].real)) + 0.5
+
+
 def weighted_inner(shape: Shape, dtype: str = "c64") -> Case:
     real = DTYPES[dtype].real
     ways: Spellings = {
@@ -142,7 +154,7 @@ def weighted_inner(shape: Shape, dtype: str = "c64") -> Case:
     return _also_moves(
         case,
         _bytes(shape, real) + _bytes(shape[:-1], dtype),
-        make_operands=lambda make: (*case.make_operands(make), abs(make.normal(shape, real)) + 0.5),
+        make_operands=partial(_pair_and_weights, shape, dtype),
         terms=shape[-1],
     )
 
@@ -152,8 +164,16 @@ def dot(length: int, dtype: str = "f32") -> Case:
     return replace(_case("dot", dtype, (length,), peers, arrays=2), terms=length)
 
 
+def _sum(xp: Any, x: Any, axis: int) -> Any:
+    return x.sum(_along(x, axis))
+
+
+def _cumsum_by_torch(torch: Any, x: Any, axis: int) -> Any:
+    return x.cumsum(axis)
+
+
 def total(shape: Shape, dtype: str = "f32", axis: int = -1) -> Case:
-    plain: Spellings = {"sum": lambda xp, x: x.sum(_along(x, axis))}
+    plain: Spellings = {"sum": partial(_sum, axis=axis)}
     peers = _everywhere(plain) | {COMPILE: plain}
     if axis == -1:
         peers[NUMPY] = {**plain, "einsum": lambda np, x: np.einsum("...i->...", x)}
@@ -162,7 +182,7 @@ def total(shape: Shape, dtype: str = "f32", axis: int = -1) -> Case:
 
 
 def cumsum(shape: Shape, dtype: str = "f32", axis: int = -1) -> Case:
-    by_torch: Spellings = {"cumsum": lambda torch, x: x.cumsum(axis)}
+    by_torch: Spellings = {"cumsum": partial(_cumsum_by_torch, axis=axis)}
     peers = _everywhere({"cumsum": lambda xp, x: x.cumsum(_along(x, axis))})
     case = _case("cumsum", dtype, shape, peers | {TORCH: by_torch, COMPILE: by_torch}, axis=axis)
     return _also_moves(case, case.least_bytes, terms=shape[axis])
@@ -310,6 +330,28 @@ def _cpu_groups() -> list[Group]:
     ]
 
 
+def _sizes(device: str, lengths: list[int], elements: int, row_lengths: list[int]) -> Group:
+    def both_ways(name: str, operator: Callable[[Shape], Case]) -> list[Case]:
+        of_rows = f"{name}, {elements:,} in rows"
+        return [
+            *series(name, "length", lengths, lambda n: operator((n,))),
+            *series(of_rows, "row length", row_lengths, lambda n: operator((elements // n, n))),
+        ]
+
+    operators = {"sum f32": total, "cumsum f32": cumsum, "abs_max_loc c64": abs_max_loc}
+    return sizes_group(device, *(both_ways(*each) for each in operators.items()))
+
+
+def _sizes_groups() -> list[Group]:
+    # On an H100 a scan reads up to 64 KiB a multiprocessor twice, and 32 rows for each fill it.
+    lengths = ladder(2**13, 2**26, edges=[H100_MULTIPROCESSORS * 2**14])
+    row_lengths = ladder(2, 2**17, edges=[2**24 // (H100_MULTIPROCESSORS * 32)])
+    return [
+        _sizes("cuda", lengths, 2**24, row_lengths),
+        _sizes("cpu", ladder(2**13, 2**20), 2**18, ladder(2, 2**9)),
+    ]
+
+
 def _host_case() -> Case:
     by_torch: Spellings = {
         "sum(x)": lambda torch, x: torch.sum(x),
@@ -319,4 +361,4 @@ def _host_case() -> Case:
     return replace(total((1024,)), spellings=spellings)
 
 
-FAMILY = Family([*_gpu_groups(), *_cpu_groups()], _host_case())
+FAMILY = Family([*_gpu_groups(), *_cpu_groups(), *_sizes_groups()], _host_case(), rehearsed=True)

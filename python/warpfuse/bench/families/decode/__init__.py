@@ -2,12 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from warpfuse.bench.case import TORCH, WARPFUSE, Case, Family, Group, Spellings
 from warpfuse.bench.families.decode.attention import Attention
 from warpfuse.bench.families.decode.formats import Contiguous, Paged, Quantised, SlotsFirst
 from warpfuse.bench.families.decode.ragged import Ragged
 from warpfuse.bench.families.decode.step import Step
+from warpfuse.bench.sizes import (
+    H100_MULTIPROCESSORS,
+    ladder,
+    series,
+    sizes_group,
+    without_spellings,
+)
 
 METHOD = """\
 - **Decode attention.** Heads are query/KV. warpfuse reads its lengths on the device; PyTorch's
@@ -26,7 +34,9 @@ METHOD = """\
   PyTorch has plain caches, updated in place, and needs no mask. `torch.compile` makes the kernels
   up to the append, and SDPA follows them in the same CUDA graph.
 - **Cache formats** have no peer. The baseline of each is warpfuse on a contiguous bf16 cache of the
-  same shape. Pages are shuffled over the whole pool. The case in Paddle's layout also appends."""
+  same shape. Pages are shuffled over the whole pool. The case in Paddle's layout also appends.
+- **Decode's sizes** leave out SDPA's cuDNN back end, which compiles a kernel for each shape. It is
+  the faster back end in most other cases, so these ratios are higher than the headline's."""
 
 Sizes = tuple[int, int, int, int, int]  # batch, heads, KV heads, dim, length
 
@@ -105,6 +115,31 @@ def _cpu_groups() -> list[Group]:
     ]
 
 
+def _sizes(device: str, dtype: str, lengths: dict[int, list[int]], batches: list[int]) -> Group:
+    """`lengths` has those for each of a few batches."""
+
+    def case(batch: int, length: int) -> Case:
+        return without_spellings(Attention(batch, 32, 8, 128, length, dtype).case(device), "cuDNN")
+
+    name, length = f"{dtype} heads 32/8, dim 128", 1024 if device == "cuda" else 64
+    by_length = (
+        series(f"{name}, batch {batch}", "cache length", sizes, partial(case, batch))
+        for batch, sizes in lengths.items()
+    )
+    by_batch = series(f"{name}, length {length}", "batch", batches, lambda n: case(n, length))
+    return sizes_group(device, *by_length, by_batch, long_rotation=device == "cuda")
+
+
+def _sizes_groups() -> list[Group]:
+    # The batches whose KV heads just fill an H100 once, twice, three and four times.
+    waves = [H100_MULTIPROCESSORS * times // 8 for times in (1, 2, 3, 4)]
+    lengths = {1: ladder(64, 2**16), 16: ladder(64, 2**12)}
+    return [
+        _sizes("cuda", "bf16", lengths, ladder(1, 160, steps=4, edges=waves)),
+        _sizes("cpu", "f32", {1: ladder(16, 2**11)}, ladder(1, 17)),
+    ]
+
+
 def _host_case() -> Case:
     """With one head and one token, both libraries take the same q and no view is timed."""
     ours: Spellings = {"decode_attention": lambda wf, *operands: wf.decode_attention(*operands)}
@@ -116,5 +151,9 @@ def _host_case() -> Case:
 
 
 FAMILY = Family(
-    [*_gpu_groups(), *_cpu_groups()], _host_case(), preferred_framework=TORCH, method=METHOD
+    [*_gpu_groups(), *_cpu_groups(), *_sizes_groups()],
+    _host_case(),
+    preferred_framework=TORCH,
+    rehearsed=True,
+    method=METHOD,
 )

@@ -6,6 +6,7 @@ from warpfuse.bench.case import CUPY, DTYPES, NUMPY, TORCH, Case, Family, Group,
 from warpfuse.bench.families.matmul.cases import MATMUL, MATMUL_AND_EINSUM, forward, with_backward
 from warpfuse.bench.families.matmul.product import Operand, Product, permuted, row_major, transposed
 from warpfuse.bench.families.matmul.sweep import random_product
+from warpfuse.bench.sizes import ladder, series, sizes_group
 
 METHOD = """\
 - **Matmul.** Sizes are M x K x N. The floor is the larger of the time for the bytes and for the
@@ -123,6 +124,27 @@ def _small_group(where: str, total_bytes: int, *, cached: bool) -> Group:
     return Group(f"small {where}", "cpu", cases, quick, cached=cached)
 
 
+def _sizes(device: str, dtype: str, largest: int, elements: int, largest_batched: int) -> Group:
+    peers = dict.fromkeys((NUMPY, TORCH, CUPY), MATMUL)
+
+    def square(n: int) -> Case:
+        return labelled("square", plain(n, n, n, dtype), peers)
+
+    def batched(n: int) -> Case:
+        return labelled("batched", plain(n, n, n, dtype, round(elements / n**2)), peers)
+
+    def linear(m: int) -> Case:
+        return labelled("linear", with_weights(m, largest, largest, dtype), peers)
+
+    batches = f"batched {dtype} NxNxN, about {elements:,} in each array"
+    return sizes_group(
+        device,
+        series(f"square {dtype} NxNxN", "N", ladder(16, largest + 1, steps=4), square),
+        series(batches, "N", ladder(2, largest_batched + 1, steps=4), batched),
+        series(f"linear {dtype} Mx{largest}x{largest}", "M", ladder(1, largest // 4 + 1), linear),
+    )
+
+
 def _host_case() -> Case:
     by_torch: Spellings = {**MATMUL, "a @ b": lambda torch, a, b: a @ b}
     return labelled("square", plain(64, 64, 64, "bf16"), {TORCH: by_torch})
@@ -141,6 +163,8 @@ FAMILY = Family(
         _large_group(),
         _small_group("in cache", CACHED_BATCH_BYTES, cached=True),
         _small_group("out of cache", UNCACHED_BATCH_BYTES, cached=False),
+        _sizes("cuda", "bf16", 4096, 2**24, 512),
+        _sizes("cpu", "f32", 512, 2**17, 64),
     ],
     _host_case(),
     unusual_peers=[CUPY],

@@ -1,11 +1,13 @@
 """The Pair-bias attention family's sizes. The modules here hold the computations."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from warpfuse.bench.case import TORCH, WARPFUSE, Case, Family, Group, Shape, Spellings
 from warpfuse.bench.families import matmul
 from warpfuse.bench.families.pair_attention.attention import Attention
 from warpfuse.bench.families.pair_attention.cases import both_ways, forward, with_backward
+from warpfuse.bench.sizes import ladder, series, sizes_group, without_spellings
 
 METHOD = """\
 - **Pair attention.** q, k and v are [n,h,s,d]. A bool mask [n,1,1,s] keeps nine keys in ten at
@@ -23,8 +25,12 @@ METHOD = """\
   timed forward, on lengths that are multiples of 8. *Unfused* is two products and a softmax, which
   `torch.compile` gets in the headline, AlphaFold 3 and float32 groups. `cuequivariance`, where it
   is installed, is its `triangle_attention`, which takes no second bias. A peer's time includes any
-  copy that it needs."""
+  copy that it needs.
+- **Pair attention's sizes** meet the unfused form and, where the head size is a multiple of 8,
+  SDPA's memory-efficient back end. The faster peers all compile, so these ratios are higher than
+  the headline's."""
 
+EFFICIENT_DIM_UNIT = 8  # SDPA's memory-efficient back end refuses other heads
 TRIANGLE = (384, 4, 384, 32)
 CPU_SHAPES: list[Shape] = [(64, 4, 64, 32), (16, 4, 301, 32)]
 
@@ -77,6 +83,31 @@ def _cpu_groups() -> list[Group]:
     return [Group("bfloat16", "cpu", in_bf16), Group("float32", "cpu", in_f32, in_f32[:2])]
 
 
+def _sizes(device: str, dtype: str, usual: Shape, lengths: list[int], dims: list[int]) -> Group:
+    rows, heads, length, dim = usual
+
+    def one_way(label: str, way: Callable[[Attention, str], Case]) -> list[Case]:
+        def case(s: int, d: int) -> Case:
+            refusing = ["efficient"] if d % EFFICIENT_DIM_UNIT else []
+            whole = way(Attention((rows, heads, s, d), dtype), device)
+            return without_spellings(whole, "cuDNN", *refusing)
+
+        name = f"{dtype} [{rows},{heads},{{}},{{}}] {label}"
+        return [
+            *series(name.format("s", dim), "s", lengths, lambda s: case(s, dim)),
+            *series(name.format(length, "d"), "d", dims, lambda d: case(length, d)),
+        ]
+
+    return sizes_group(device, one_way("fwd", forward), one_way("fwd+bwd", with_backward))
+
+
+def _sizes_groups() -> list[Group]:
+    return [
+        _sizes("cuda", "bf16", (64, 4, 256, 32), ladder(16, 1025, steps=4), ladder(8, 128)),
+        _sizes("cpu", "f32", (4, 4, 64, 32), ladder(16, 384), ladder(8, 65)),
+    ]
+
+
 def _host_case() -> Case:
     """Without a mask, so that each side makes one call."""
     op = Attention((2, 4, 64, 32))
@@ -101,7 +132,7 @@ def _arithmetic_case(device: str, dtype: str, quick: bool) -> Case:
 
 
 FAMILY = Family(
-    [*_gpu_groups(), *_cpu_groups()],
+    [*_gpu_groups(), *_cpu_groups(), *_sizes_groups()],
     _host_case(),
     preferred_framework=TORCH,
     rehearsed=True,

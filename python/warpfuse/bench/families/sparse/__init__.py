@@ -5,11 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from warpfuse.bench.case import CUSPARSE, SCIPY, TORCH, Family, Group
+from warpfuse.bench.case import CUSPARSE, SCIPY, TORCH, Case, Family, Group
 from warpfuse.bench.families.sparse import dense, patterns
 from warpfuse.bench.families.sparse.files import read_files
 from warpfuse.bench.families.sparse.patterns import Source
 from warpfuse.bench.families.sparse.products import Product, planned, planning, unplanned
+from warpfuse.bench.sizes import ladder, series, sizes_group
 
 METHOD = """\
 - **Sparse.** Matrices are CSR with int32 indices, ascending columns and random values; a file gives
@@ -34,6 +35,7 @@ METHOD = """\
   making its matrix object."""
 
 FILE_WIDTH = 64
+USUAL_DEGREE = 16
 WIDTHS = {"cuda": (16, 128), "cpu": (16, 64)}
 PRODUCT_PEERS = {"cuda": [CUSPARSE], "cpu": [SCIPY, TORCH]}
 
@@ -99,6 +101,7 @@ def _groups_on(device: str, files: Sequence[Source], *, built_in: bool) -> list[
         Group("SDDMM of files", device, [dense.sddmm(each, FILE_WIDTH) for each in files]),
         Group("to dense", device, [dense.todense(each) for each in fitting]),
         Group("from dense", device, [dense.fromdense(each) for each in fitting]),
+        *([_sizes_on(device)] if built_in else []),
     ]
     if device == "cuda":
         every = vectors + file_vectors + matrices + file_matrices
@@ -122,6 +125,33 @@ def _groups_on(device: str, files: Sequence[Source], *, built_in: bool) -> list[
         *common,
         Group("host time", device, tiny, tiny, cached=True),
     ]
+
+
+def _sizes(device: str, rows: list[int], usual_rows: int, degrees: list[int]) -> Group:
+    def case(source: Source, width: int | None = None) -> Case:
+        return planned(Product(source, width=width), PRODUCT_PEERS[device])
+
+    usual, widths = uniform(usual_rows, USUAL_DEGREE), ladder(2, 2 * WIDTHS[device][-1])
+    by_degree = f"spmv f32 uniform {usual_rows}"
+    return sizes_group(
+        device,
+        series(
+            f"spmv f32 uniform x{USUAL_DEGREE}",
+            "rows",
+            rows,
+            lambda n: case(uniform(n, USUAL_DEGREE)),
+        ),
+        series(by_degree, "draws a row", degrees, lambda n: case(uniform(usual_rows, n))),
+        series(f"spmm f32 {usual.name}", "dense columns", widths, lambda n: case(usual, n)),
+    )
+
+
+def _sizes_on(device: str) -> Group:
+    if device == "cpu":
+        return _sizes(device, ladder(2**8, 2**15), 2**12, ladder(1, 65))
+    # The planner counts a row as one more entry, and changes kernel at these totals.
+    edges = [items // (USUAL_DEGREE + 1) for items in (2**19, 2**21)]
+    return _sizes(device, ladder(2**10, 2**20, edges=edges), 2**15, ladder(1, 257))
 
 
 def groups(files: Sequence[Source] = (), *, built_in: bool = True) -> list[Group]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from warpfuse.bench.case import Case, Operands, Shape
+from warpfuse.bench.case import Case, Operands, Settled, Shape
 from warpfuse.bench.families.sparse.patterns import Source, row_of_each_entry
 from warpfuse.bench.frameworks import Framework
 
@@ -28,9 +28,9 @@ def index_bytes(shape: Shape, nnz: int, format: str = "csr") -> int:
 def settled_by_entries(case: Case, source: Source, least_bytes: Callable[[int], int]) -> Case:
     """The number of entries is known only once the pattern has been drawn."""
 
-    def settle(make: Framework) -> Case:
+    def settle(make: Framework) -> Settled:
         nnz = source.pattern(make).nnz
-        return replace(case, name=f"{case.name} ({nnz} nnz)", least_bytes=least_bytes(nnz))
+        return Settled(f"{case.name} ({nnz} nnz)", least_bytes(nnz))
 
     return replace(case, settle=settle)
 

@@ -1,0 +1,76 @@
+"""Draws each series of a run's sizes: the times of warpfuse, the best peer and the floor."""
+
+import math
+from operator import attrgetter
+from typing import Any
+
+from warpfuse.bench import tables
+from warpfuse.bench.charts.canvas import LOSS_COLOUR, OUR_COLOUR, PEER_COLOUR, new_figure
+from warpfuse.bench.results import Run
+from warpfuse.bench.series import Series, series_of
+
+WIDTH_INCHES, ROW_INCHES = 11, 2.6
+MOST_TICKS = 7
+
+
+def draw_sizes(run: Run) -> Any:
+    """A figure, or None if the run has no series."""
+    found = [series for group in run.groups for series in series_of(group)]
+    if not found:
+        return None
+    columns = 2 if len(found) == 4 else min(len(found), 3)
+    rows = math.ceil(len(found) / columns)
+    figure = new_figure(WIDTH_INCHES, ROW_INCHES * rows + 0.6)
+    figure.suptitle(f"{tables.title(run)}: µs a call", fontweight="bold", fontsize=11)
+    panels = [figure.add_subplot(rows, columns, place + 1) for place in range(len(found))]
+    for panel, series in zip(panels, found, strict=True):
+        _draw_series(panel, series)
+    legend = panels[0].get_legend_handles_labels()
+    figure.legend(*legend, loc="outside lower center", ncols=4, frameon=False, fontsize=9)
+    return figure
+
+
+def _draw_series(panel: Any, series: Series) -> None:
+    def line(times: dict[int, float], label: str, colour: str, **style: Any) -> None:
+        panel.plot(list(times), list(times.values()), label=label, color=colour, **style)
+
+    ours = series.times(attrgetter("ours"))
+    floors = {
+        size: each for size, case in series.cases.items() if (each := case.floor_microseconds)
+    }
+    line(ours, "warpfuse", OUR_COLOUR, marker=".", markersize=4, linewidth=1.3, zorder=3)
+    peers = series.times(attrgetter("best_peer"))
+    line(peers, "best peer", PEER_COLOUR, marker=".", markersize=4, linewidth=1.3)
+    line(floors, "floor", "black", linestyle="--", linewidth=0.8)
+    step = series.largest_step(attrgetter("ours"))
+    ends = {size: ours[size] for size in (step.before, step.after)} if step else {}
+    line(ends, "warpfuse's largest step", LOSS_COLOUR, marker=".", linewidth=2, zorder=4)
+    panel.set_title(series.name, loc="left", fontsize=9)
+    panel.set_xlabel(series.axis, fontsize=9, labelpad=1)
+    panel.spines[["top", "right"]].set_visible(False)
+    if times := [*ours.values(), *peers.values()]:
+        _scale(panel, list(series.cases), times, list(floors.values()))
+
+
+def _scale(panel: Any, sizes: list[int], times: list[float], floors: list[float]) -> None:
+    from matplotlib.ticker import LogLocator
+
+    panel.set_xscale("log", base=2)
+    panel.set_yscale("log")
+    # Far below any time, the floor would only squeeze the lines together.
+    low, high = max(min(times + floors), min(times) / 4) / 1.15, max(times) * 1.15
+    panel.set_ylim(low, high)
+    exponents = range((min(sizes) - 1).bit_length(), max(sizes).bit_length())
+    ticks = [2**exponent for exponent in exponents[:: math.ceil(len(exponents) / MOST_TICKS) or 1]]
+    panel.set_xticks(ticks, [_size_text(tick) for tick in ticks])
+    steps = (1,) if high > 300 * low else (1, 2, 5) if high > 6 * low else (1, 1.5, 2, 3, 5, 7)
+    panel.yaxis.set_major_locator(LogLocator(subs=steps))
+    panel.yaxis.set_major_formatter("{x:,g}")
+    panel.minorticks_off()
+    panel.tick_params(labelsize=8)
+    panel.grid(color="#ececec", linewidth=0.6)
+
+
+def _size_text(size: int) -> str:
+    unit = min((size.bit_length() - 1) // 10, 3)
+    return f"{size >> 10 * unit}{('', 'Ki', 'Mi', 'Gi')[unit]}"
