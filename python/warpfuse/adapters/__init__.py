@@ -27,9 +27,21 @@ _ARRAY_CLASSES = (
     ("jax", "Array"),
 )
 
+# For what a newcomer may take for an array, by the module that defines it.
+_ADVICE = {
+    ("warpfuse.sparse.",): "A sparse matrix multiplies only a dense array, as in A @ x",
+    ("scipy.sparse.", "cupyx.scipy.sparse.", "jax.experimental.sparse."): (
+        "To multiply by a sparse matrix m, use warpfuse.sparse.asmatrix(m) @ x"
+    ),
+    ("paddle",): "Paddle's tensors go only to warpfuse.compat.paddle, and not with other arrays",
+}
+
 
 def refuse_array(operator: str, name: str, array: Any, expected: str) -> NoReturn:
-    raise TypeError(f"{operator}: {name} is a {type(array).__name__}; expected a {expected}")
+    kind = type(array)
+    message = f"{operator}: {name} is a {kind.__name__}; expected a {expected}"
+    advice = [text for modules, text in _ADVICE.items() if kind.__module__.startswith(modules)]
+    raise TypeError(". ".join([message, *advice]))
 
 
 def framework_name(array: Any) -> str | None:
