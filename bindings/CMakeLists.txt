@@ -32,3 +32,7 @@ if(WARPFUSE_BUNDLE_OPENMP)
   install(FILES ${libgomp} DESTINATION warpfuse RENAME libgomp.so.1 COMPONENT python)
   set_target_properties(_native PROPERTIES INSTALL_RPATH $ORIGIN)
 endif()
+
+# The manual's text, which docstrings cite.
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs DESTINATION warpfuse COMPONENT python FILES_MATCHING PATTERN *.md)
+install(FILES ${PROJECT_SOURCE_DIR}/README.md DESTINATION warpfuse COMPONENT python)
