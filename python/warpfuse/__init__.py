@@ -1,4 +1,17 @@
-"""Fused GPU and CPU operators for PyTorch, JAX, CuPy and NumPy."""
+"""Fused GPU and CPU operators for PyTorch, JAX, CuPy and NumPy.
+
+Each function takes arrays of one framework, in any layout, and returns that kind on that device.
+
+    decode attention     decode_attention, merge_attention
+    pair-bias attention  pair_bias_attention
+    matmul               matmul, outer
+    softmax              softmax
+    sparse               sparse.csr, sparse.coo, sparse.asmatrix, then A @ x; sparse.sddmm
+    vector               sum, dot, inner, weighted_inner, max_loc, cumsum, take and more
+
+`warpfuse.compat` has a module, to import by name, for each library that warpfuse can stand in for.
+The manual is installed in this package's folder: start at docs/getting-started.md.
+"""
 
 from warpfuse import sparse
 from warpfuse._native import AxisError
@@ -64,3 +77,8 @@ __all__ = [
     "vdot",
     "weighted_inner",
 ]
+
+
+def __dir__() -> list[str]:
+    """So that completion offers the public names, and not the modules behind them."""
+    return [*__all__, *(name for name in globals() if name.startswith("__"))]

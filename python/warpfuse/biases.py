@@ -17,5 +17,10 @@ def padded_to_a_pair(operator: str, argument: str, items: Sequence[Any]) -> tupl
 
 def bias_pair(operator: str, bias: Array | Sequence[Array]) -> Arrays:
     if isinstance(bias, (tuple, list)):
+        if bias and isinstance(bias[0], (int, float, list)):
+            kind = type(bias).__name__
+            raise TypeError(
+                f"{operator}: bias is a {kind} of numbers; expected an array, or a pair"
+            )
         return padded_to_a_pair(operator, "bias", bias)
     return bias, None

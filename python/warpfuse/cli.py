@@ -41,7 +41,8 @@ def _print_info(_: argparse.Namespace) -> int:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="warpfuse", description=wf.__doc__)
+    summary = (wf.__doc__ or "").partition("\n")[0]
+    parser = argparse.ArgumentParser(prog="warpfuse", description=summary)
     parser.add_argument("--version", action="version", version=f"warpfuse {wf.__version__}")
     commands = parser.add_subparsers(required=True, metavar="{info,bench}")
     commands.add_parser("info", help="show the back ends and devices").set_defaults(run=_print_info)

@@ -107,6 +107,7 @@ def pair_bias_attention(
         q: [...,H,Sq,D], with D at most 128.
         k, v: [...,H,Sk,D], in q's dtype. The leading axes of all three broadcast together.
         mask: broadcasts to [...,H,Sq,Sk]. A masked entry has weight 0, whatever the bias holds.
+            An additive mask, of 0 and -inf, goes in `bias`.
         bias: one array or a pair, each in q's dtype or float32, broadcast like the mask.
         scale: of q @ kᵀ; by default D^-½.
         empty_rows: a query whose keys are all masked gives zeros, or the mean of v if "uniform".

@@ -96,7 +96,7 @@ def softmax(
 
     `mask` and `bias`, one array or a pair, broadcast to x's shape. A masked entry gives exactly 0,
     whatever x holds there. A row that the mask empties gives zeros, or 1/n with
-    `empty_rows="uniform"`. `out` may be `x`.
+    `empty_rows="uniform"`. An additive mask, of 0 and -inf, goes in `bias`. `out` may be `x`.
     """
     return _SOFTMAX.run((x, mask, *bias_pair("softmax", bias)), (scale, axis, empty_rows), out)
 

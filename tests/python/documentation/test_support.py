@@ -169,7 +169,7 @@ def test_paddles_tensors(name):
         return tensor.numpy().view(BF16) if tensor.dtype == paddle.bfloat16 else tensor.numpy()
 
     if name.split(".")[0] not in FRAMEWORKS["Paddle"].only:
-        with refused(TypeError, "Tensor"):
+        with refused(TypeError, "only to warpfuse.compat.paddle"):
             call(F32)
         return
     for dtype in set(OPERATORS[name].taken()) & set(INEXACT):
