@@ -81,7 +81,11 @@ class Framework:
 
 FRAMEWORKS = {
     row["Arrays"]: Framework(
-        {device for device in ("CPU", "GPU") if _MARKS[row[device]]},
+        {
+            device
+            for device in ("CPU", "GPU")
+            if "untried" not in row[device] and _MARKS[row[device]]
+        },
         _MARKS[row["Derivatives and `vmap`"]],
         {dtype for name in re.findall(r"\w+", row["Has no"]) for dtype in _DTYPES[name]},
         set(_names(row["Operators"])),

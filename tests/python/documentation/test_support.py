@@ -13,10 +13,10 @@ import warpfuse.compat
 from documentation import claims
 from documentation.calls import CALLS, PYCBC_CALLS, operands
 from documentation.claims import CACHES, FRAMEWORKS, OPERATORS, PYCBC
-from documentation.transforms import TRIALS, Trial, plain, values
+from documentation.transforms import TRIALS, EagerAutograd, Trial, plain, values
 from frameworks.catalogue import assert_close
 from frameworks.drivers import DRIVERS, JaxDriver, on_jax
-from support.backends import BACKENDS, only_on
+from support.backends import BACKENDS, on_torch, only_on
 from support.dtypes import BF16, C128, F32, F64, INEXACT, widen
 
 each_operator = pytest.mark.parametrize("name", OPERATORS)
@@ -100,19 +100,28 @@ CAUSES = {
 }
 
 
-@each_operator
-def test_derivatives_and_vmap(driver, name):
+def check_transforms(driver, name, transforms):
     row, claimed = OPERATORS[name], {}
-    assert tuple(row.transforms) == claims.TRANSFORMS
-    for transform, holds in row.transforms.items():
+    for transform in transforms:
         for dtype in row.moving(transform):
             trial = TRIALS[transform](driver, name, dtype)
-            if holds:
+            if row.transforms[transform]:
                 claimed[transform, dtype] = trial
                 continue
             with cell(transform, dtype), refused(NotImplementedError, CAUSES[transform]):
                 driver.staged(trial.function)(*map(driver.array, trial.arguments))
     check_all(driver, claimed)
+
+
+@each_operator
+def test_derivatives_and_vmap(driver, name):
+    check_transforms(driver, name, claims.TRANSFORMS)
+
+
+@on_torch
+@each_operator
+def test_derivatives_by_eager_autograd(backend, name):
+    check_transforms(EagerAutograd(backend.device), name, ("grad", "2nd", "jvp"))
 
 
 def check_caches(place, name, holds=lambda _: True):

@@ -23,6 +23,25 @@ class Trial:
     """Gives each result's value and dtype. A transform that is refused never asks."""
 
 
+class EagerAutograd(TorchDriver):
+    """`backward` and dual tensors, which reach the kernels by another route than `torch.func`."""
+
+    def __init__(self, device):
+        super().__init__(device)
+        self.vjp, self.jvp = self._vjp, self._jvp
+
+    def _vjp(self, function, *primals):
+        leaves = [x.requires_grad_() for x in primals]
+        results = function(*leaves)
+        options = {"create_graph": True, "materialize_grads": True}
+        return results, lambda grads: self.torch.autograd.grad(results, leaves, grads, **options)
+
+    def _jvp(self, function, primals, tangents):
+        forward = self.torch.autograd.forward_ad
+        with forward.dual_level():
+            return forward.unpack_dual(function(*map(forward.make_dual, primals, tangents)))
+
+
 class Point:
     """Operands, a direction for each that can move, and a cotangent for the first result."""
 
