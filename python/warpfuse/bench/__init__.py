@@ -65,7 +65,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="JSON",
         nargs="+",
         type=Path,
-        help="measure nothing: write performance.md and its charts from these saved runs",
+        help="measure nothing: write performance.md, its pages and charts from these saved runs",
+    )
+    add(
+        "--readme",
+        metavar="FILE",
+        type=Path,
+        help="with --report: also renew the table between this file's `warpfuse bench` comments",
     )
 
 
@@ -76,8 +82,10 @@ def run(args: argparse.Namespace) -> int:
 
     try:
         if args.report:
-            write_report(args.report, args.output)
+            write_report(args.report, args.output, args.readme)
             return 0
+        if args.readme:
+            raise BenchError("--readme needs --report")
         return 0 if run_benchmark(args) else 1
     except BenchError as error:
         print(f"warpfuse bench: {error}", file=sys.stderr)

@@ -155,6 +155,8 @@ class Family:
     rehearsed: bool = False  # peers compile ahead, in parallel; their spellings must pickle
     # The case with the highest rate of operations: by device, real dtype and whether to be quick.
     arithmetic_case: Callable[[str, str, bool], Case] | None = None
+    title: str | None = None  # where its name in the command is not enough
+    torch_on_gpu: str | None = None  # says which of PyTorch's kernels the peer of that name runs
     method: str = ""  # what a report should say about these cases, as Markdown list items
     # The groups with cases on a user's files: by their paths, and whether to have no other case.
     groups_for_files: Callable[[Sequence[Path], bool], Sequence[Group]] | None = None

@@ -9,17 +9,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import warpfuse as wf
-from warpfuse.bench import tables
+from warpfuse.bench import wording
 from warpfuse.bench.case import JAX, WARPFUSE, BenchError, Case, Group
 from warpfuse.bench.ceilings import Probe, floor_microseconds, probes
-from warpfuse.bench.charts import NO_MATPLOTLIB, draw_run
+from warpfuse.bench.charts import NO_MATPLOTLIB, can_draw, charts_of, write_png
 from warpfuse.bench.lineup import describe_error, equal_terms
 from warpfuse.bench.machine import describe_machine, describe_versions
 from warpfuse.bench.measure import Bench, CannotMeasureError
 from warpfuse.bench.peers import Jax
 from warpfuse.bench.rehearsal import Disasters
-from warpfuse.bench.results import Build, CaseResult, Ceiling, GroupResult, Run, save
+from warpfuse.bench.results import Build, CaseResult, Ceiling, GroupResult, Run
 from warpfuse.bench.selection import Selection, command
+from warpfuse.bench.storage import save
 from warpfuse.bench.terminal import Terminal
 
 SECONDS_BETWEEN_SAVES = 5  # saving a long run takes as long as measuring one of its cases
@@ -61,7 +62,7 @@ class _FamilyRun:
 
     def measure(self) -> Run:
         run, terminal = self._run, self._terminal
-        terminal.say(f"{tables.title(run)}; peers: {', '.join(run.peers) or 'none'}", "bold")
+        terminal.say(f"{wording.title(run)}; peers: {', '.join(run.peers) or 'none'}", "bold")
         for note in run.notes:
             terminal.say(note, "yellow")
         try:
@@ -75,10 +76,16 @@ class _FamilyRun:
         finally:
             save(run, self._json)
         terminal.show(run)
-        charts = draw_run(run, self._json.with_suffix(""))
-        written = " and ".join(map(str, [self._json, *(charts or {}).values()]))
-        terminal.say(f"Wrote {written}" + (f". {NO_MATPLOTLIB}" if charts is None else ""))
+        self._draw()
         return run
+
+    def _draw(self) -> None:
+        if not can_draw():
+            self._terminal.say(f"Wrote {self._json}. {NO_MATPLOTLIB}")
+            return
+        charts = charts_of(self._run, self._run.stem).values()
+        paths = [write_png(chart.draw(), self._json.with_name(chart.file)) for chart in charts]
+        self._terminal.say(f"Wrote {' and '.join(map(str, [self._json, *paths]))}")
 
     def _take_steps(self) -> None:
         family, run = self._family, self._run

@@ -1,18 +1,9 @@
-"""What a run found, and its JSON form."""
+"""What a run found."""
 
-import dataclasses
-import json
-import math
-import typing
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
 
-from warpfuse.bench.case import WARPFUSE, BenchError, Point
-
-FORMAT = "warpfuse-bench"
-FORMAT_VERSION = 1
+from warpfuse.bench.case import SIZES, WARPFUSE, Point
 
 READ = "read"
 CACHED_READ = "read in cache"
@@ -100,6 +91,20 @@ class GroupResult:
         return self.name[:1].upper() + self.name[1:]
 
     @property
+    def ratios(self) -> list[float]:
+        return [case.ratio for case in self.cases if case.ratio is not None]
+
+    @property
+    def losses(self) -> list[tuple[float, CaseResult]]:
+        """Each with its ratio, the worst first."""
+        lost = [(case.ratio, case) for case in self.cases if case.ratio and case.ratio < 1]
+        return sorted(lost, key=lambda pair: pair[0])
+
+    @property
+    def percents_of_floor_speed(self) -> list[float]:
+        return [share for case in self.cases if (share := case.percent_of_floor_speed(case.ours))]
+
+    @property
     def plans(self) -> list[tuple[CaseResult, PlanCost, float]]:
         """Each with its case, and its time as a number of warpfuse's calls of that case."""
         return [
@@ -176,70 +181,28 @@ class Run:
     build: Build | None = None
 
     @property
+    def device(self) -> str:
+        return "cpu" if self.machine.gpu is None else "cuda"
+
+    @property
     def stem(self) -> str:
         """The name of this run's files."""
-        return f"{self.family}-{'cpu' if self.machine.gpu is None else 'cuda'}"
+        return f"{self.family}-{self.device}"
+
+    @property
+    def listed_groups(self) -> list[GroupResult]:
+        """All but the sizes, which are many, and meet only the peers that do not compile."""
+        return [group for group in self.groups if group.cases and group.name != SIZES]
+
+    @property
+    def host_groups(self) -> list[GroupResult]:
+        """The host's time as a group of one case, if it was measured."""
+        return [GroupResult("host time", [self.host_time])] if self.host_time else []
+
+    @property
+    def ratios(self) -> list[float]:
+        return [ratio for group in self.listed_groups for ratio in group.ratios]
 
 
 def _fastest(timings: list[Timing]) -> Timing | None:
     return min(timings, key=lambda timing: timing.microseconds, default=None)
-
-
-def make_folder(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise BenchError(f"cannot make the folder {folder}: {error.strerror}") from error
-
-
-def write_text(path: Path, text: str) -> None:
-    """Replaces the file in one step, so that an interrupted run leaves a whole one."""
-    unfinished = path.with_name(path.name + ".part")
-    try:
-        unfinished.write_text(text, encoding="utf-8")
-        unfinished.replace(path)
-    except OSError as error:
-        raise BenchError(f"cannot write {path}: {error.strerror}") from error
-
-
-def save(run: Run, path: Path) -> None:
-    record = {"format": FORMAT, "format_version": FORMAT_VERSION, **dataclasses.asdict(run)}
-    write_text(path, json.dumps(record, indent=1) + "\n")
-
-
-def load(path: Path) -> Run:
-    try:
-        record = json.loads(path.read_bytes())
-    except OSError as error:
-        raise BenchError(f"cannot read {path}: {error.strerror}") from error
-    except ValueError as error:
-        raise BenchError(f"{path} is not JSON: {error}") from error
-    if not isinstance(record, dict) or record.get("format") != FORMAT:
-        raise BenchError(f"{path} was not written by warpfuse bench")
-    if (version := record.get("format_version")) != FORMAT_VERSION:
-        raise BenchError(f"{path} has format version {version}; this reads {FORMAT_VERSION}")
-    run: Run = _decode(Run, record, f"{path} is damaged: run")
-    if not run.family.replace("-", "_").isidentifier():  # it names the files that a report writes
-        raise BenchError(f"{path} is damaged: {run.family!r} is not a family's name")
-    return run
-
-
-def _decode(kind: Any, value: Any, where: str) -> Any:
-    """Builds the annotated type `kind` from JSON, or says which entry does not fit."""
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if type(None) in arguments:
-        return None if value is None else _decode(arguments[0], value, where)
-    if origin is list and isinstance(value, list):
-        return [_decode(arguments[0], item, f"{where}[{i}]") for i, item in enumerate(value)]
-    if origin is dict and isinstance(value, dict):
-        return {key: _decode(arguments[1], item, f"{where}.{key}") for key, item in value.items()}
-    if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
-        hints = typing.get_type_hints(kind).items()
-        entries = {key: getattr(kind, key, None) for key, _ in hints} | value  # over the defaults
-        return kind(**{key: _decode(hint, entries[key], f"{where}.{key}") for key, hint in hints})
-    if kind is float:  # every float is a duration
-        if type(value) in (int, float) and 0 < value < math.inf:
-            return float(value)
-    elif type(value) is kind:
-        return value
-    raise BenchError(f"{where} is {'missing' if value is None else f'{value!r:.40}'}")

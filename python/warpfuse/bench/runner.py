@@ -9,8 +9,8 @@ import warpfuse as wf
 from warpfuse.bench.family_run import Job, measure_family
 from warpfuse.bench.machine import describe_build, describe_machine
 from warpfuse.bench.rehearsal import Disasters, rehearse, trials_for
-from warpfuse.bench.results import make_folder
 from warpfuse.bench.selection import Selection, select
+from warpfuse.bench.storage import make_folder
 from warpfuse.bench.terminal import Terminal
 from warpfuse.bench.worker import Worker, WorkerError
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from warpfuse.bench.results import CaseResult, GroupResult, Timing
+from warpfuse.bench.results import CaseResult, GroupResult, Run, Timing
 
 
 class Step(NamedTuple):
@@ -49,6 +49,10 @@ def series_of(group: GroupResult) -> list[Series]:
                 case
             )
     return list(found.values())
+
+
+def series_in(run: Run) -> list[Series]:
+    return [series for group in run.groups for series in series_of(group)]
 
 
 def _work(case: CaseResult) -> float:

@@ -8,7 +8,7 @@ from rich import box, progress
 from rich.console import Console
 from rich.table import Table
 
-from warpfuse.bench import tables
+from warpfuse.bench import tables, wording
 from warpfuse.bench.results import Run
 
 PLAIN_WIDTH = 200  # a log has no edge to wrap at
@@ -58,7 +58,7 @@ class Terminal:
             if table.summary:
                 self.say(table.summary, "bold")
         self.say("")
-        for remark in tables.remarks(run):
+        for remark in wording.remarks(run):
             self.say(remark, "yellow")
 
     def _draw(self, rows: list[dict[str, str]]) -> Table:

@@ -10,8 +10,9 @@ from typing import Self
 
 from warpfuse.bench.case import BenchError
 from warpfuse.bench.family_run import Job, measure_family
-from warpfuse.bench.results import Run, load
+from warpfuse.bench.results import Run
 from warpfuse.bench.selection import Selection
+from warpfuse.bench.storage import load
 
 PROGRAM = f"import sys, {__name__} as worker; worker.serve(*sys.argv[1:])"
 EXIT_SECONDS = 10  # for an interrupted process to save what it has

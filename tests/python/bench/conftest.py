@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from warpfuse import bench
-from warpfuse.bench import ceilings, families, host_timer, measure
+from warpfuse.bench import ceilings, families, family_run, host_timer, measure, storage
 from warpfuse.bench.case import Group
 
 
@@ -23,6 +23,22 @@ def run_bench(tmp_path):
 
 
 @pytest.fixture
+def report(run_bench, tmp_path, monkeypatch):
+    """The overview and then the families' pages, for the runs given, with x for the times sign."""
+    monkeypatch.setattr("warpfuse.bench.report.can_draw", lambda: False)
+
+    def write(*runs):
+        saved = [tmp_path / f"saved-{index}.json" for index in range(len(runs))]
+        for run, path in zip(runs, saved, strict=True):
+            storage.save(run, path)
+        assert run_bench("--report", *saved) == 0
+        pages = [tmp_path / "performance.md", *sorted(tmp_path.glob("performance/*.md"))]
+        return [page.read_text().replace("\N{MULTIPLICATION SIGN}", "x") for page in pages]
+
+    return write
+
+
+@pytest.fixture
 def offer(monkeypatch):
     """Offers one family with the given cases, and shrinks every measurement."""
     monkeypatch.setattr(ceilings, "CPU_BUFFER_BYTES", 2**16)
@@ -30,6 +46,7 @@ def offer(monkeypatch):
     monkeypatch.setattr(measure, "CPU_ROTATION_BYTES", (2**17, 2**17))
     monkeypatch.setattr(host_timer, "CPU_ROUNDS", 1)
     monkeypatch.setattr(host_timer, "SETTLE_MOST_STEPS", 1)
+    monkeypatch.setattr(family_run, "charts_of", lambda run, stem: {})
 
     def install(
         *cases,

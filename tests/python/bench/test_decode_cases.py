@@ -10,7 +10,7 @@ import pytest
 
 import warpfuse as wf
 from support.requirements import gpu_is_missing, import_for_gpu
-from warpfuse.bench import measure, results
+from warpfuse.bench import measure, storage
 from warpfuse.bench.case import COMPILE, NUMPY, TORCH, WARPFUSE
 from warpfuse.bench.check import WrongResultError, check
 from warpfuse.bench.families import decode
@@ -57,7 +57,7 @@ def operands_and_reference(framework, case):
 
 
 def libraries_timed(tmp_path, device):
-    run = results.load(tmp_path / f"decode-{device}.json")
+    run = storage.load(tmp_path / f"decode-{device}.json")
     assert [case.problems for case in run.groups[0].cases if case.problems] == []
     return [{timing.library for timing in case.timings} for case in run.groups[0].cases]
 
@@ -188,18 +188,17 @@ def test_a_window_rotates_over_more_input_sets(run_bench, offer):
     assert len(made) * computation.least_bytes() >= measure.CPU_ROTATION_BYTES[0]
 
 
-def test_the_report_sets_each_format_against_its_baseline(torch, run_bench, offer, tmp_path):
+def test_the_report_sets_each_format_against_its_baseline(
+    torch, run_bench, offer, report, tmp_path
+):
     offer(*decode.cache_formats(SIZES, "cpu"), Attention(*SIZES).case("cpu"), family="decode")
     assert run_bench("--device", "cpu") == 0
     assert libraries_timed(tmp_path, "cpu") == [{WARPFUSE}] * 6 + [{WARPFUSE, TORCH}]
 
-    saved = tmp_path / "decode-cpu.json"
-    run = results.load(saved)
+    run = storage.load(tmp_path / "decode-cpu.json")
     for case, microseconds in zip(run.groups[0].cases, (40, 42, 44, 46, 20, 22, 1), strict=True):
         case.ours.microseconds = microseconds
-    results.save(run, saved)
-    assert run_bench("--report", saved) == 0
-    page = (tmp_path / "performance.md").read_text()
+    _, page = report(run)
     assert "**Decode attention.**" in page
     assert "| Of baseline's time |" in page
     shares = re.findall(r"^\| bf16 batch .* (\S+) \|$", page, re.MULTILINE)
@@ -215,7 +214,7 @@ def test_a_run_on_cuda(torch_on_cuda, run_bench, offer, tmp_path):
     cases = [Ragged(4, 8, 2, 64, 256).case("cuda"), *decode.cache_formats(SIZES, "cuda")]
     offer(*cases, device="cuda", family="decode")
     assert run_bench("--device", "cuda") == 0
-    ragged = results.load(tmp_path / "decode-cuda.json").groups[0].cases[0]
+    ragged = storage.load(tmp_path / "decode-cuda.json").groups[0].cases[0]
     assert "variable-length flash" in {timing.spelling for timing in ragged.timings}
 
 

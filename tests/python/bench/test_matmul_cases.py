@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from support.requirements import import_for_gpu
-from warpfuse.bench import ceilings, families, graph_timer, lineup, results
+from warpfuse.bench import ceilings, families, graph_timer, lineup, results, storage
 from warpfuse.bench.case import CUPY, NUMPY, TORCH, WARPFUSE
 from warpfuse.bench.check import WrongResultError, check
 from warpfuse.bench.contender import Contender
@@ -96,7 +96,7 @@ def test_a_run_has_floors_routes_and_every_spelling(
     offer(*SMALL_CASES, family="matmul", device=device, cached=False)
     assert run_bench("--device", device, "--peers", framework) == 0
 
-    run = results.load(tmp_path / f"matmul-{device}.json")
+    run = storage.load(tmp_path / f"matmul-{device}.json")
     found = {ceiling.name: ceiling for ceiling in run.ceilings}
     for case, result in zip(SMALL_CASES, run.groups[0].cases, strict=True):
         assert [timing.spelling for timing in result.timings] == ["matmul", *PEERS[framework]]
@@ -126,7 +126,7 @@ def test_a_sweep_runs_both_ways(run_bench, offer_sweep, tmp_path, capsys, device
     offer_sweep(products, device, preferred_framework=TORCH)
     assert run_bench("--device", device) == 0
 
-    run = results.load(tmp_path / f"matmul-{device}.json")
+    run = storage.load(tmp_path / f"matmul-{device}.json")
     assert run.ceilings == []
     for group in run.groups:
         assert [case.ratio is not None for case in group.cases] == [True] * len(products)
@@ -173,6 +173,6 @@ def test_a_call_that_cupy_will_not_capture_is_timed_eagerly():
 
 def test_a_quick_run_needs_only_numpy(run_quickly_without_frameworks, tmp_path):
     run_quickly_without_frameworks("matmul")
-    run = results.load(tmp_path / "matmul-cpu.json")
+    run = storage.load(tmp_path / "matmul-cpu.json")
     timed = [{t.library for t in case.timings} for group in run.groups for case in group.cases]
     assert timed == [{WARPFUSE, NUMPY}] * 3

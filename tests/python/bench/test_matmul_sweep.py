@@ -59,16 +59,14 @@ def test_no_two_elements_of_an_operand_share_memory():
 
 
 @pytest.fixture
-def report_of_sweep(run_bench, tmp_path):
-    def report(*cases):
+def report_of_sweep(report):
+    def family_page(*cases):
         machine = results.Machine("CPU", "AVX2", 4, 0, results.Gpu("Card", 2**33, 8, "portable"))
         run = results.Run("matmul", "warpfuse bench matmul", "2000-01-01", machine, {}, [TORCH])
         run.groups = [GroupResult("sweep", list(cases), sweep=True)]
-        results.save(run, tmp_path / "saved.json")
-        assert run_bench("--report", tmp_path / "saved.json") == 0
-        return (tmp_path / "performance.md").read_text().replace("\N{MULTIPLICATION SIGN}", "x")
+        return report(run)[1]
 
-    return report
+    return family_page
 
 
 def timed(name, route=None, **microseconds):
@@ -92,6 +90,11 @@ def test_a_sweep_is_reported_as_a_spread(report_of_sweep):
     ):
         assert expected in page
     assert page.count("| case ") == 5
+
+
+def test_a_sweep_names_every_loss(report_of_sweep):
+    cases = [timed(f"case {time}", warpfuse=100.0, torch=float(time)) for time in range(93, 103)]
+    assert report_of_sweep(*cases).count("| case ") == 7
 
 
 def test_a_sweep_without_a_peer_lists_its_times(report_of_sweep):

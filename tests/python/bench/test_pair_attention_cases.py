@@ -7,7 +7,7 @@ import pytest
 
 import warpfuse as wf
 from support.requirements import gpu_is_missing, import_for_gpu
-from warpfuse.bench import families, peers, results
+from warpfuse.bench import families, peers, storage
 from warpfuse.bench.case import COMPILE, CUEQUIVARIANCE, FLEX, NUMPY, TORCH, WARPFUSE
 from warpfuse.bench.check import WrongResultError, as_tuple, check
 from warpfuse.bench.families import matmul, pair_attention
@@ -49,7 +49,7 @@ def operands_and_reference(framework, case):
 
 
 def saved_cases(tmp_path, device):
-    cases = results.load(tmp_path / f"pair-attention-{device}.json").groups[0].cases
+    cases = storage.load(tmp_path / f"pair-attention-{device}.json").groups[0].cases
     assert [case.problems for case in cases if case.problems] == []
     return cases
 
@@ -173,15 +173,14 @@ def test_no_cpu_ceiling_waits_for_a_bf16_product():
     assert dtypes == ["f32", "bf16"]
 
 
-def test_a_run_on_the_cpu_and_its_report(on_torch, run_bench, offer, tmp_path):
+def test_a_run_on_the_cpu_and_its_report(on_torch, run_bench, offer, report, tmp_path):
     assert "pair-attention" in families.names()
     offer(SMALL_CASES[0], SMALL_CASES[5], family="pair-attention", by_peer=True)
     assert run_bench("pair-attention", "--device", "cpu") == 0
     assert libraries_timed(tmp_path, "cpu") == [{WARPFUSE, TORCH}, {WARPFUSE, TORCH, NUMPY}]
-    assert run_bench("--report", tmp_path / "pair-attention-cpu.json") == 0
-    page = (tmp_path / "performance.md").read_text()
+    _, page = report(storage.load(tmp_path / "pair-attention-cpu.json"))
     for expected in (
-        "## Pair attention on",
+        "## Pair-bias attention on",
         "**Pair attention.**",
         "f32 arithmetic",
         "Against torch",

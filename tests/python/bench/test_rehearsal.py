@@ -8,7 +8,7 @@ from functools import partial
 
 import pytest
 
-from warpfuse.bench import families, lineup, peers, rehearsal, results
+from warpfuse.bench import families, lineup, peers, rehearsal, storage
 from warpfuse.bench.case import JAX, LIGER, TORCH, WARPFUSE
 from warpfuse.bench.families import softmax
 from warpfuse.bench.frameworks import Torch
@@ -73,7 +73,7 @@ def test_a_run_outlives_its_peer(run_bench, offer, tmp_path, monkeypatch):
     )
     assert run_bench("--device", "cpu", "--peers", LIGER) == 0
 
-    run = results.load(tmp_path / "softmax-cpu.json")
+    run = storage.load(tmp_path / "softmax-cpu.json")
     timed = [{timing.library for timing in case.timings} for case in run.groups[0].cases]
     assert timed == [{WARPFUSE}, {WARPFUSE}, {WARPFUSE, LIGER}, {WARPFUSE}]
     assert run.notes[-3:] == [

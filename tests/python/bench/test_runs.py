@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import warpfuse as wf
-from warpfuse.bench import families, lineup, results
+from warpfuse.bench import charts, families, family_run, lineup, storage
 from warpfuse.bench.case import CUPY, NUMPY, TORCH, WARPFUSE
 from warpfuse.bench.families import vector
 
@@ -21,7 +21,7 @@ def with_spellings(case, library, **spellings):
 
 
 def saved_run(tmp_path, device="cpu"):
-    return results.load(tmp_path / f"vector-{device}.json")
+    return storage.load(tmp_path / f"vector-{device}.json")
 
 
 def test_declaring_the_options_loads_no_framework():
@@ -144,6 +144,14 @@ def test_an_interrupted_run_keeps_what_it_measured(run_bench, offer, tmp_path):
     assert [case.name for case in run.groups[0].cases] == ["sum f32 [8]"]
 
 
+def test_a_run_draws_its_charts(run_bench, offer, tmp_path, monkeypatch):
+    pytest.importorskip("matplotlib")
+    monkeypatch.setattr(family_run, "charts_of", charts.charts_of)
+    offer(vector.total((8,)))
+    assert run_bench(*ON_CPU, "--quick") == 0
+    assert (tmp_path / "vector-cpu.png").read_bytes().startswith(b"\x89PNG")
+
+
 def test_a_missing_matplotlib_is_mentioned(run_bench, offer, tmp_path, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
     offer(vector.total((8,)))
@@ -173,6 +181,7 @@ def test_a_gpu_without_a_framework_is_mentioned(run_bench, offer, monkeypatch, c
     ("options", "complaint"),
     [
         (["no_such_family"], "invalid choice"),
+        (["vector,sorting"], "invalid choice: 'sorting'"),
         (["--peers", "numpy,fortran"], "unknown peer 'fortran'"),
         (["--threads", "0"], "positive whole number"),
     ],
@@ -191,6 +200,7 @@ def test_malformed_options(run_bench, capsys, options, complaint):
         (["vector", "--peers", "jax"], "jax is not installed, or takes no part"),
         (["--filter", "no such case"], "no case on cpu matches"),
         (["--peers", "cupy"], "cupy is not installed, or takes no part"),
+        (["--readme", "README.md"], "--readme needs --report"),
         (["--output", __file__], "cannot make the folder"),
     ],
 )

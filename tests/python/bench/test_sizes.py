@@ -6,7 +6,7 @@ from operator import attrgetter
 
 import pytest
 
-from warpfuse.bench import families, results
+from warpfuse.bench import families, storage
 from warpfuse.bench.case import EAGER_PEERS, SIZES, TORCH, WARPFUSE, Point
 from warpfuse.bench.families import matmul
 from warpfuse.bench.results import CaseResult, GroupResult, Timing
@@ -53,7 +53,7 @@ def test_the_start_of_every_series_runs(run_bench, offer, tmp_path, monkeypatch,
     cases = [case for each in by_series(sizes_of(name, "cpu")) for case in each[:2]]
     offer(*cases, family=name, name=SIZES)
     assert run_bench("--device", "cpu", "--group", SIZES) == 0
-    (group,) = results.load(tmp_path / f"{name}-cpu.json").groups
+    (group,) = storage.load(tmp_path / f"{name}-cpu.json").groups
     assert [case.point for case in group.cases] == [case.point for case in cases]
     assert all(case.ratio and case.floor_microseconds and not case.problems for case in group.cases)
     assert "Largest step" in capsys.readouterr().out

@@ -8,7 +8,7 @@ import pytest
 
 import warpfuse as wf
 from support.requirements import gpu_is_missing, import_for_gpu
-from warpfuse.bench import jax_timer, peers, results
+from warpfuse.bench import jax_timer, peers, storage
 from warpfuse.bench.case import COMPILE, JAX, NUMPY, TORCH, WARPFUSE
 from warpfuse.bench.check import WrongResultError, check
 from warpfuse.bench.contender import Contender
@@ -41,7 +41,7 @@ def operands_and_reference(framework, case):
 
 
 def libraries_timed(tmp_path, device):
-    run = results.load(tmp_path / f"softmax-{device}.json")
+    run = storage.load(tmp_path / f"softmax-{device}.json")
     assert [case.problems for case in run.groups[0].cases if case.problems] == []
     return [{timing.library for timing in case.timings} for case in run.groups[0].cases]
 
@@ -122,7 +122,7 @@ def test_a_run_on_the_cpu(run_bench, offer, tmp_path):
     assert run_bench("--device", "cpu") == 0
     everyone = {WARPFUSE, TORCH, JAX}
     assert libraries_timed(tmp_path, "cpu") == [everyone, everyone | {NUMPY}]
-    assert not any("Left" in note for note in results.load(tmp_path / "softmax-cpu.json").notes)
+    assert not any("Left" in note for note in storage.load(tmp_path / "softmax-cpu.json").notes)
     assert settings.items() <= jax.config.values.items()
 
 
@@ -196,6 +196,6 @@ def test_a_run_on_cuda(run_bench, offer, tmp_path):
     case = softmax.plain((4096, 1024), "bf16", backward=True)
     offer(case, device="cuda", family="softmax", compiled=True)
     assert run_bench("--device", "cuda") == 0
-    installed = results.load(tmp_path / "softmax-cuda.json").peers
+    installed = storage.load(tmp_path / "softmax-cuda.json").peers
     assert {TORCH, COMPILE} <= set(installed)
     assert libraries_timed(tmp_path, "cuda") == [{WARPFUSE, *installed}]

@@ -6,7 +6,7 @@ import pytest
 import warpfuse as wf
 from support.requirements import import_for_gpu
 from warpfuse import cli
-from warpfuse.bench import ceilings, host_timer, lineup, measure, results
+from warpfuse.bench import ceilings, host_timer, lineup, measure, results, storage
 from warpfuse.bench.case import CUPY, CUSPARSE, SCIPY, TORCH, WARPFUSE
 from warpfuse.bench.families import sparse
 from warpfuse.bench.families.sparse import dense
@@ -77,7 +77,7 @@ def test_every_contender_is_right_on_the_cpu(run_bench, offer, tmp_path):
     without = [unplanned(each, format) for each in PRODUCTS for format in ("csr", "coo")]
     offer(*with_plan, *DENSE_CASES, *without, family="sparse")
     assert run_bench("--device", "cpu") == 0
-    cases = results.load(tmp_path / "sparse-cpu.json").groups[0].cases
+    cases = storage.load(tmp_path / "sparse-cpu.json").groups[0].cases
     assert [case.problems for case in cases] == [[]] * 15
     peers = [libraries(case) - {WARPFUSE} for case in cases]
     assert peers == [{SCIPY, TORCH}] * 4 + [{TORCH}] * 3 + [set()] * 8
@@ -93,7 +93,7 @@ def test_every_contender_is_right_on_the_gpu(run_bench, offer, tmp_path, monkeyp
     products += [unplanned(each, format) for each in PRODUCTS for format in ("csr", "coo")]
     offer(*products, *DENSE_CASES, planning(GRAPH), device="cuda", family="sparse")
     assert run_bench("--device", "cuda") == 0
-    cases = results.load(tmp_path / "sparse-cuda.json").groups[0].cases
+    cases = storage.load(tmp_path / "sparse-cuda.json").groups[0].cases
     assert [libraries(case) for case in cases[:12]] == [{WARPFUSE, CUSPARSE}] * 12
     assert [case.ratio is not None for case in cases[12:15]] == [framework == TORCH] * 3
     assert [plan.name for plan in cases[15].plans] == ["A", "A.T"]
@@ -103,7 +103,7 @@ def test_every_contender_is_right_on_the_gpu(run_bench, offer, tmp_path, monkeyp
 def test_planning_records_the_size_of_both_plans(run_bench, offer, tmp_path):
     offer(planning(OBLONG), family="sparse")
     assert run_bench("--device", "cpu") == 0
-    (case,) = results.load(tmp_path / "sparse-cpu.json").groups[0].cases
+    (case,) = storage.load(tmp_path / "sparse-cpu.json").groups[0].cases
     matrix = wf.sparse.csr(*operands_of(planning(OBLONG))[:3], OBLONG.shape)
     assert [(plan.name, plan.plan_bytes, plan.index_bytes) for plan in case.plans] == [
         ("A", matrix.plan_bytes, 4 * (26 + 8)),
@@ -132,7 +132,7 @@ def test_a_run_on_files_alone(tmp_path, monkeypatch):
     options = ["--device", "cpu", "--group", "spmm of files", "--peers", SCIPY]
     words = ["bench", "sparse", first, "--only-files", second, *options, "--output", tmp_path]
     assert cli.main(list(map(str, words))) == 0
-    run = results.load(tmp_path / "sparse-cpu.json")
+    run = storage.load(tmp_path / "sparse-cpu.json")
     assert run.command.startswith("warpfuse bench sparse a.mtx b.mtx --only-files --device cpu")
     assert [(case.name, libraries(case)) for group in run.groups for case in group.cases] == [
         (f"spmm x64 f32 {name} (2 nnz)", {WARPFUSE, SCIPY}) for name in "ab"
@@ -156,12 +156,12 @@ def test_requests_that_cannot_be_met(run_bench, capsys, tmp_path, options, compl
 
 def test_a_quick_run_needs_only_numpy(run_quickly_without_frameworks, tmp_path):
     run_quickly_without_frameworks("sparse")
-    run = results.load(tmp_path / "sparse-cpu.json")
+    run = storage.load(tmp_path / "sparse-cpu.json")
     assert [group.name for group in run.groups] == ["SpMV", "SpMM", "host time"]
     assert {library for group in run.groups for library in libraries(group.cases[0])} == {WARPFUSE}
 
 
-def test_report_shows_plans_and_each_peer(run_bench, tmp_path):
+def test_report_shows_plans_and_each_peer(report):
     def product(name, **peers):
         timings = [Timing(peer, "op", time) for peer, time in {WARPFUSE: 10.0, **peers}.items()]
         return CaseResult(name, 10**6, timings=timings)
@@ -175,9 +175,7 @@ def test_report_shows_plans_and_each_peer(run_bench, tmp_path):
     ]
     machine = results.Machine("Some CPU", "AVX2", 2, 0, None)
     run = results.Run("sparse", "", "2000-01-01", machine, {}, [TORCH, SCIPY], groups=groups)
-    results.save(run, tmp_path / "saved.json")
-    assert run_bench("--report", tmp_path / "saved.json") == 0
-    page = (tmp_path / "performance.md").read_text().replace("\N{MULTIPLICATION SIGN}", "x")
+    _, page = report(run)
     for expected in (
         "### SpMV",
         "| Ratio | Against torch | Against scipy |",

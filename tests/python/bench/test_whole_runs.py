@@ -7,16 +7,16 @@ from types import SimpleNamespace
 
 import pytest
 
-from warpfuse.bench import machine, results, worker
+from warpfuse.bench import machine, results, storage, worker
 from warpfuse.bench.families import vector
 
 # Runs in each family's process before the usual program. Matmul's ends at its first case.
 PREPARATION = """
 import os
-from warpfuse.bench import ceilings, charts, host_timer, measure
+from warpfuse.bench import ceilings, family_run, host_timer, measure
 ceilings.CPU_BUFFER_BYTES, measure.CPU_ROTATION_BYTES = 2**16, (2**17, 2**17)
 host_timer.CPU_ROUNDS = host_timer.SETTLE_MOST_STEPS = 1
-charts.can_draw = lambda: False
+family_run.can_draw = lambda: False
 from warpfuse.bench.families import matmul
 matmul.CEILING_SIZES = {"cpu": 32}
 usual = measure.Bench.measure
@@ -36,7 +36,7 @@ def test_families_run_apart_and_share_their_ceilings(run_bench, tmp_path, monkey
     assert run_bench("vector,matmul,sparse", matrix, *options, "--peers", "none") == 1
 
     first, ended, last = (
-        results.load(tmp_path / f"{name}-cpu.json") for name in ("vector", "matmul", "sparse")
+        storage.load(tmp_path / f"{name}-cpu.json") for name in ("vector", "matmul", "sparse")
     )
     assert [run.complete for run in (first, ended, last)] == [True, False, True]
     assert "FAILED: matmul ended its process, with status 7" in capfd.readouterr().out
@@ -52,7 +52,7 @@ def test_an_error_outside_any_contender_stops_only_its_family(run_bench, offer, 
 
     offer(vector.total((8,)), dataclasses.replace(vector.extreme((8,)), make_operands=fail))
     assert run_bench("--device", "cpu", "--peers", "none") == 1
-    run = results.load(tmp_path / "vector-cpu.json")
+    run = storage.load(tmp_path / "vector-cpu.json")
     assert (run.complete, len(run.groups[0].cases)) == (False, 1)
     assert run.failures == [
         "the run stopped at tiny: max f32 [8]: RuntimeError: an illegal memory access"

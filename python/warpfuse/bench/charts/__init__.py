@@ -1,23 +1,34 @@
 """Pictures of runs. Only drawing one imports matplotlib."""
 
-from pathlib import Path
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 from warpfuse.bench.charts.canvas import can_draw, write_png
 from warpfuse.bench.charts.cases import draw_cases
 from warpfuse.bench.charts.sizes import draw_sizes
 from warpfuse.bench.results import Run
+from warpfuse.bench.series import series_in
+
+__all__ = ["NO_MATPLOTLIB", "OF_CASES", "OF_SIZES", "Chart", "can_draw", "charts_of", "write_png"]
 
 NO_MATPLOTLIB = "No chart was drawn: matplotlib is not installed."
-CASES, SIZES = "", "-sizes"  # the endings of a run's pictures
+
+# What a run's charts show.
+OF_CASES = "Each case's speed as a share of the floor's"
+OF_SIZES = "The time of a call at each size"
 
 
-def draw_run(run: Run, stem: Path) -> dict[str, Path] | None:
-    """The files written, by their endings; None if matplotlib is missing."""
-    if not can_draw():
-        return None
-    figures = {CASES: draw_cases(run), SIZES: draw_sizes(run)}
-    return {
-        ending: write_png(figure, stem.with_name(f"{stem.name}{ending}.png"))
-        for ending, figure in figures.items()
-        if figure is not None
-    }
+class Chart(NamedTuple):
+    file: str
+    draw: Callable[[], Any]  # gives a matplotlib figure
+
+
+def charts_of(run: Run, stem: str) -> dict[str, Chart]:
+    """By what they show."""
+    charts = {}
+    if run.listed_groups:
+        charts[OF_CASES] = Chart(f"{stem}.png", partial(draw_cases, run))
+    if series_in(run):
+        charts[OF_SIZES] = Chart(f"{stem}-sizes.png", partial(draw_sizes, run))
+    return charts

@@ -4,24 +4,27 @@ import math
 from operator import attrgetter
 from typing import Any
 
-from warpfuse.bench import tables
-from warpfuse.bench.charts.canvas import LOSS_COLOUR, OUR_COLOUR, PEER_COLOUR, new_figure
+from warpfuse.bench import wording
+from warpfuse.bench.charts.canvas import (
+    GRID_COLOUR,
+    LOSS_COLOUR,
+    OUR_COLOUR,
+    PEER_COLOUR,
+    new_figure,
+)
 from warpfuse.bench.results import Run
-from warpfuse.bench.series import Series, series_of
+from warpfuse.bench.series import Series, series_in
 
 WIDTH_INCHES, ROW_INCHES = 11, 2.6
 MOST_TICKS = 7
 
 
 def draw_sizes(run: Run) -> Any:
-    """A figure, or None if the run has no series."""
-    found = [series for group in run.groups for series in series_of(group)]
-    if not found:
-        return None
+    found = series_in(run)
     columns = 2 if len(found) == 4 else min(len(found), 3)
     rows = math.ceil(len(found) / columns)
     figure = new_figure(WIDTH_INCHES, ROW_INCHES * rows + 0.6)
-    figure.suptitle(f"{tables.title(run)}: µs a call", fontweight="bold", fontsize=11)
+    figure.suptitle(f"{wording.title(run)}: µs a call", fontweight="bold", fontsize=11)
     panels = [figure.add_subplot(rows, columns, place + 1) for place in range(len(found))]
     for panel, series in zip(panels, found, strict=True):
         _draw_series(panel, series)
@@ -68,7 +71,7 @@ def _scale(panel: Any, sizes: list[int], times: list[float], floors: list[float]
     panel.yaxis.set_major_formatter("{x:,g}")
     panel.minorticks_off()
     panel.tick_params(labelsize=8)
-    panel.grid(color="#ececec", linewidth=0.6)
+    panel.grid(color=GRID_COLOUR, linewidth=0.6)
 
 
 def _size_text(size: int) -> str:

@@ -155,5 +155,7 @@ FAMILY = Family(
     _host_case(),
     preferred_framework=TORCH,
     rehearsed=True,
+    title="Decode attention",
+    torch_on_gpu="SDPA on cuDNN and FlashAttention",
     method=METHOD,
 )

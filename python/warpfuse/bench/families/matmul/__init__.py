@@ -24,7 +24,8 @@ METHOD = """\
   sliced or off alignment. Three products in four are in bf16, f16 or f32, and the rest in f64, c64
   or c128. One that would take an H100 over about a millisecond is drawn again. fwd+bwd gives the
   product and both gradients, through autograd on both sides. A sweep has shorter graphs, fewer
-  replays and up to 32 input sets. The saved run has every case."""
+  replays and up to 32 input sets. The sweep guided changes to the kernels, so another draw has a
+  lower worst case."""
 
 SWEEP_SEED, SWEEP_PRODUCTS = 0, 200
 CEILING_SIZES = {"cuda": 8192, "cpu": 2048}
@@ -169,5 +170,6 @@ FAMILY = Family(
     _host_case(),
     unusual_peers=[CUPY],
     arithmetic_case=arithmetic_case,
+    torch_on_gpu="PyTorch on cuBLAS",
     method=METHOD,
 )

@@ -17,7 +17,7 @@ METHOD = """\
   arrays of q's size and two products forward, or twelve and seven with the backward pass, and the
   bias where n is 1. *Ending node* operands are views of [s,n,h,d], [s,n] and [s,s,h].
   *DeepSpeed's* are views of [n,s,h,d], and their mask is a second bias, of 0 or -1e9, that gets no
-  gradient.
+  gradient. In float32 warpfuse uses no tensor cores.
 - **Pair attention's peers.** `flex` is FlexAttention under `torch.compile`, with a `score_mod` that
   adds the bias and either selects by the mask or adds it. Heads of 64 or more also try smaller
   tiles, and heads of 8 are padded to its least, 16. SDPA takes one mask, so each call first adds
@@ -137,5 +137,6 @@ FAMILY = Family(
     preferred_framework=TORCH,
     rehearsed=True,
     arithmetic_case=_arithmetic_case,
+    title="Pair-bias attention",
     method=METHOD,
 )

@@ -21,7 +21,8 @@ METHOD = """\
   called directly, computes in the operands' type, and is timed on each of its CSR algorithms after
   that algorithm's preprocessing. The floor ignores gathers, so random patterns cannot reach it.
   SciPy uses one thread, whatever the others have. For a transposed product SciPy and PyTorch are
-  given their own transposed view, which PyTorch converts at every call.
+  given their own transposed view, which PyTorch converts at every call. cuSPARSE adds a transposed
+  product with atomics, and warpfuse in a fixed order.
 - **Without a plan**, `compat.jax_sparse` meets each of cuSPARSE's algorithms for the format, with
   no preprocessing and a new matrix descriptor at every call. COO entries are sorted by row. On
   larger matrices SpMM's `csr_alg3` then cannot be captured in a graph, and is left out.
