@@ -12,7 +12,8 @@ function(warpfuse_private_openblas object)
 
   set(link "")
   set(rename --redefine-sym=getenv=warpfuse_openblas_setting)
-  foreach(name cblas_sgemm cblas_dgemm cblas_cgemm cblas_zgemm openblas_get_config)
+  foreach(name cblas_sgemm cblas_dgemm cblas_cgemm cblas_zgemm openblas_get_config
+               blas_memory_alloc blas_memory_free)
     list(APPEND link --require-defined=${name})
     list(APPEND rename --redefine-sym=${name}=warpfuse_${name} --keep-global-symbol=warpfuse_${name})
   endforeach()

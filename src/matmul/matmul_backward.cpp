@@ -4,7 +4,9 @@
 
 #include "core/dispatch.hpp"
 #include "core/loop.hpp"
+#include "core/scratch.hpp"
 #include "matmul/arguments.hpp"
+#include "matmul/cpu/blas.hpp"
 #include "matmul/plans.hpp"
 #include "matmul/results.hpp"
 #include "warpfuse/matmul.hpp"
@@ -80,6 +82,22 @@ class Gradients {
   MatmulOptions options_;
 };
 
+/// Takes the second's memory before the first writes, so that a lack of it changes nothing.
+void dispatch_both(const Context& context, const Product& first, const Product& second) {
+  const MatmulPlan later = plan_on(context.device, second);
+  const cpu::matmul::BlasThreads admitted(later.route == "blas" ? 1 : 0);
+  const std::size_t bytes =
+      later.scratch_bytes == 0
+          ? 0
+          : std::max(later.scratch_bytes, plan_on(context.device, first).scratch_bytes);
+  const Scratch scratch(context, static_cast<std::int64_t>(bytes));
+  Workspace workspace(scratch.as(), bytes);
+  Context shared = context;
+  if (bytes > 0) shared.allocator = &workspace;
+  dispatch(shared, first);
+  dispatch(shared, second);
+}
+
 }  // namespace
 
 Description matmul_family::matmul_backward_results(const View& a, const View& b, const View& grad) {
@@ -122,6 +140,7 @@ void matmul_backward(const Context& context, const View& a, const View& b, const
     kChecks.updated(context, {{"a", &a}, {"b", &b}, {"grad", &grad}, {"grad_a", pointer_to(for_a)}},
                     {"grad_b", &*for_b}, InPlace::refused);
   }
+  if (for_a && for_b) return dispatch_both(context, gradients.of_a(*for_a), gradients.of_b(*for_b));
   if (for_a) dispatch(context, gradients.of_a(*for_a));
   if (for_b) dispatch(context, gradients.of_b(*for_b));
 }

@@ -3,11 +3,17 @@
 #include <hwy/targets.h>
 #include <pthread.h>
 #include <semaphore.h>
+#include <sys/mman.h>
 
 #include <algorithm>
+#include <array>
+#include <atomic>
 #include <cstdlib>
 #include <mutex>
+#include <new>
 #include <string_view>
+
+#include "warpfuse/runtime.hpp"
 
 namespace warpfuse::cpu::matmul {
 namespace {
@@ -31,6 +37,8 @@ Gemm<double> warpfuse_cblas_dgemm;
 Gemm<const void*> warpfuse_cblas_cgemm;
 Gemm<const void*> warpfuse_cblas_zgemm;
 const char* warpfuse_openblas_get_config();
+void* warpfuse_blas_memory_alloc(int unused);
+void warpfuse_blas_memory_free(void* buffer);
 
 /// What our copy calls in place of getenv, as it starts. Its own choice of kernels goes by model
 /// numbers, and is a slow one on any processor that is newer than it. Ours goes by instruction
@@ -49,33 +57,66 @@ const char* warpfuse_openblas_setting(const char* name) {
 
 namespace {
 
-/// Lets threads into OpenBLAS. It has buffers for only so many, and a child of fork would wait for
-/// ever on a lock that one of them held, so a fork waits until all have left.
+/// What OpenBLAS maps for each thread inside it, on x86-64. Other processors take less.
+constexpr std::size_t kBufferBytes = (128 << 20) + (8 << 10);
+
+bool has_room_for_a_buffer() {
+  void* room =
+      mmap(nullptr, kBufferBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return room != MAP_FAILED && munmap(room, kBufferBytes) == 0;
+}
+
+/// Lets as many threads into OpenBLAS as it has buffers, since it would try for ever to map one
+/// that does not fit. A child of fork would wait for ever on a lock that one of them held, so a
+/// fork waits until all have left.
 class Gate {
  public:
   Gate();
 
   void lock() {
-    while (sem_wait(&places_) != 0) continue;  // a signal ends the wait early
+    while (sem_wait(&free_places_) != 0) continue;  // a signal ends the wait early
   }
-  void unlock() { sem_post(&places_); }
+  void unlock() { sem_post(&free_places_); }
+
+  /// Adds places until there are this many, as far as memory allows. Says whether there is any.
+  bool widen(int wanted) noexcept {
+    wanted = std::min({wanted, capacity_, kMaxThreads});
+    if (wanted > places_) {
+      close();
+      map_buffers(wanted);
+      open();
+    }
+    return places_ > 0;
+  }
 
  private:
   void close() {
     closing_.lock();
-    for (int i = 0; i < capacity_; ++i) lock();
+    for (int i = 0; i < places_; ++i) lock();
   }
   void open() {
-    for (int i = 0; i < capacity_; ++i) unlock();
+    for (int i = 0; i < places_; ++i) unlock();
     closing_.unlock();
   }
 
-  int capacity_ = 50;  ///< the fewest buffers that any build has
-  sem_t places_{};
+  /// OpenBLAS maps a buffer only while all that it has are held, and never unmaps one.
+  void map_buffers(int wanted) {
+    std::array<void*, kMaxThreads> buffers{};
+    int held = 0;
+    while (held < wanted && (held < places_ || has_room_for_a_buffer()))
+      buffers[held++] = warpfuse_blas_memory_alloc(0);
+    for (int i = 0; i < held; ++i) warpfuse_blas_memory_free(buffers[i]);
+    if (held > places_) places_ = held;
+  }
+
+  int capacity_ = 50;  ///< the fewest buffers that any build has room for
+  std::atomic<int> places_ = 0;
+  sem_t free_places_{};
   std::mutex closing_;
 };
 
 Gate gate;
+std::atomic<int> expected_threads = 0;
 
 Gate::Gate() {
   constexpr std::string_view kKey = "MAX_THREADS=";
@@ -83,7 +124,7 @@ Gate::Gate() {
   if (const std::size_t at = text.find(kKey); at != std::string::npos) {
     capacity_ = std::max(capacity_, std::atoi(&text[at + kKey.size()]));
   }
-  sem_init(&places_, 0, capacity_);
+  sem_init(&free_places_, 0, 0);
   pthread_atfork([] { gate.close(); }, [] { gate.open(); }, [] { gate.open(); });
 }
 
@@ -111,6 +152,16 @@ void call(Gemm<Factor>& gemm, const Block& block, Factor alpha, Factor beta) {
 }
 
 }  // namespace
+
+BlasThreads::BlasThreads(int count) : count_(count) {
+  if (count == 0 || gate.widen(expected_threads += count)) return;
+  expected_threads -= count;
+  throw std::bad_alloc();
+}
+
+BlasThreads::~BlasThreads() {
+  if (count_ > 0) expected_threads -= count_;
+}
 
 void multiply_with_blas(const Block& block) {
   const auto alpha = factor_as<Complex<float>>(block.alpha);

@@ -7,6 +7,19 @@
 
 namespace warpfuse::cpu::matmul {
 
+/// While it lives, that many threads may call multiply_with_blas. If memory is short they take
+/// turns, and if there is none for even one, this throws std::bad_alloc.
+class BlasThreads {
+ public:
+  explicit BlasThreads(int count);
+  ~BlasThreads();
+  BlasThreads(const BlasThreads&) = delete;
+  BlasThreads& operator=(const BlasThreads&) = delete;
+
+ private:
+  int count_;
+};
+
 /// One product of matrices, on the calling thread. Each has a unit stride, which for out is along
 /// the columns, and another that is no less than its extent. All offsets fit 32 bits.
 void multiply_with_blas(const Block& block);

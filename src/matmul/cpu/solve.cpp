@@ -156,6 +156,7 @@ class Jobs {
 void run(const Context& context, const Schedule& schedule) {
   const std::int64_t workers = std::min<std::int64_t>(schedule.most_workers(), get_num_threads());
   const Scratch scratch(context, schedule.scratch_bytes(workers));
+  const BlasThreads admitted(schedule.kernel == Kernel::blas ? static_cast<int>(workers) : 0);
   const Jobs jobs(schedule, scratch.as<std::byte>());
   const std::int64_t job_count = schedule.jobs();
   const std::int64_t tasks = schedule.tasks();

@@ -154,7 +154,7 @@ std::string name_of(const Plan& plan) {
 }
 
 MatmulPlan cuda_plan(const Product& product, bool hopper) {
-  return summary_of(product, best_plan(product, hopper));
+  return summary_of(product, remembered_plan(product, hopper));
 }
 
 }  // namespace warpfuse::matmul_family
