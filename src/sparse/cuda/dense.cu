@@ -174,6 +174,8 @@ void add_in_order(const Context& context, const Densifying& problem, const SortS
   const std::int64_t tiles = params.pair.tiles.count();
   launch(write_keys, {tiles * patterns}, params);
   sorter.sort();
+  // Only now that all scratch is taken, so that a lack of it leaves the caller's array alone.
+  fill_with_zeros(context, problem.dense, entries.row_count, entries.column_count, problem.batch);
   params.keys = sorter.keys();
   params.positions = sorter.positions();
   visit_values(problem.dense.dtype, [&]<class Stored>(Tag<Stored>) {
@@ -191,10 +193,10 @@ using namespace sparse_family;
 template <>
 void solve(const Context& context, const Densifying& problem) {
   const Entries& entries = problem.entries;
-  fill_with_zeros(context, problem.dense, entries.row_count, entries.column_count, problem.batch);
-  if (entries.count == 0) return;
   if (const SortScratch sizes = sort_scratch_of(problem); sizes.count > 0)
     return add_in_order(context, problem, sizes);
+  fill_with_zeros(context, problem.dense, entries.row_count, entries.column_count, problem.batch);
+  if (entries.count == 0) return;
   const DenseParams params(problem);
   visit_values(problem.dense.dtype, [&]<class Stored>(Tag<Stored>) {
     const bool adds = problem.duplicates != Densifying::Duplicates::none;
