@@ -85,6 +85,10 @@ int largest_cluster(int device) {
 }
 
 std::string why_no_device(cudaError_t status) {
+  if (status == cudaErrorInitializationError) {
+    return "it did not start. It cannot in a child of fork whose parent has used it; start such "
+           "processes with spawn";
+  }
   int driver = 0;
   cudaDriverGetVersion(&driver);
   if (driver == 0) return "no NVIDIA driver was found";
@@ -127,12 +131,15 @@ DeviceTraits traits_of(Device device) {
 }
 
 DeviceGuard::DeviceGuard(Device device) {
-  int current = 0;
-  if (const cudaError_t status = cudaGetDevice(&current); status != cudaSuccess) {
+  const auto refuse = [](cudaError_t status) {
     throw DeviceError(message("CUDA is off: ", why_no_device(status)));
-  }
+  };
+  int current = 0;
+  if (const cudaError_t status = cudaGetDevice(&current); status != cudaSuccess) refuse(status);
   if (current == device.index && has_context()) return;
-  check(cudaSetDevice(device.index), "select the device");
+  const cudaError_t status = cudaSetDevice(device.index);
+  if (status == cudaErrorInitializationError) refuse(status);
+  check(status, "select the device");
   if (current != device.index) to_restore_ = current;
 }
 
