@@ -75,7 +75,7 @@ class Operator:
         torch = None if kind is np.ndarray else sys.modules.get("torch")
         if (
             torch is not None
-            and isinstance(inputs[0], torch.Tensor)
+            and isinstance(inputs[0], getattr(torch, "Tensor", ()))
             and torch.compiler.is_dynamo_compiling()
         ):
             # Dynamo performs imports for real, so this registers the operators as it traces.

@@ -44,11 +44,15 @@ def refuse_array(operator: str, name: str, array: Any, expected: str) -> NoRetur
     raise TypeError(". ".join([message, *advice]))
 
 
+def is_instance(value: Any, module: str, class_name: str) -> bool:
+    """False until the module has that class: another thread may be importing it."""
+    return isinstance(value, getattr(sys.modules.get(module), class_name, ()))
+
+
 def framework_name(array: Any) -> str | None:
     """Only frameworks already imported are asked."""
     for framework, class_name in _ARRAY_CLASSES:
-        module = sys.modules.get(framework)
-        if module is not None and isinstance(array, getattr(module, class_name)):
+        if is_instance(array, framework, class_name):
             return framework
     return None
 

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from warpfuse.adapters import refuse_array
+from warpfuse.adapters import is_instance, refuse_array
 from warpfuse.arrays import Array
 from warpfuse.sparse import checks
 from warpfuse.sparse.building import build
@@ -70,12 +70,12 @@ def _refuse_dense_axes(count: int) -> None:
 
 def _reader_of(m: Any) -> Callable[[Any], _Parts]:
     for library in ("scipy.sparse", "cupyx.scipy.sparse"):
-        if library in sys.modules and sys.modules[library].issparse(m):
+        issparse = getattr(sys.modules.get(library), "issparse", None)
+        if issparse and issparse(m):
             return _from_scipy
-    torch, jax_sparse = sys.modules.get("torch"), sys.modules.get("jax.experimental.sparse")
-    if torch and isinstance(m, torch.Tensor) and m.layout != torch.strided:
+    if is_instance(m, "torch", "Tensor") and m.layout != sys.modules["torch"].strided:
         return _from_torch
-    if jax_sparse and isinstance(m, jax_sparse.JAXSparse):
+    if is_instance(m, "jax.experimental.sparse", "JAXSparse"):
         return _from_jax
     expected = "SciPy, PyTorch, CuPy or JAX sparse matrix (fromdense takes a dense one)"
     refuse_array(_NAME, "m", m, expected)

@@ -69,7 +69,7 @@ _BY_TYPE: dict[type, Framework] = {np.ndarray: NUMPY}
 
 def framework_or_none(array: Any) -> Framework | None:
     torch = sys.modules.get("torch")
-    if torch is not None and torch.compiler.is_dynamo_compiling():
+    if torch is not None and hasattr(torch, "compiler") and torch.compiler.is_dynamo_compiling():
         # Dynamo performs imports for real, but cannot follow importlib.
         from warpfuse.sparse.frameworks.torch import FRAMEWORK
 
