@@ -5,6 +5,8 @@
 
 #include <cstdint>
 
+#include "core/message.hpp"
+
 namespace warpfuse::python {
 namespace {
 
@@ -47,8 +49,10 @@ Framework::Framework(nb::handle adapter)
       empty_(adapter.attr("empty")),
       stream_(adapter.attr("stream")),
       layout_(adapter.attr("layout")),
+      memory_error_(adapter.attr("memory_error")),
       lazy_signs_(nb::cast<bool>(adapter.attr("lazy_signs"))),
-      huge_pages_(nb::cast<bool>(adapter.attr("huge_pages"))) {
+      huge_pages_(nb::cast<bool>(adapter.attr("huge_pages"))),
+      scratch_on_heap_(nb::cast<bool>(adapter.attr("scratch_on_heap"))) {
   if (const nb::object capsule = adapter.attr("dlpack_exchange"); !capsule.is_none()) {
     const auto* api = static_cast<const DLPackExchangeAPI*>(nb::cast<nb::capsule>(capsule).data());
     if (api->header.version.major == DLPACK_MAJOR_VERSION &&
@@ -147,6 +151,11 @@ void* Framework::current_stream(Device device) const {
   void* stream = nullptr;
   if (exchange_->current_work_stream(kDLCUDA, device.index, &stream) != 0) throw nb::python_error();
   return stream;
+}
+
+void Framework::raise_out_of_memory(std::string_view op) const {
+  PyErr_SetString(memory_error_.ptr(), message(op, ": out of memory for scratch").c_str());
+  throw nb::python_error();
 }
 
 std::string type_name_of(nb::handle object) { return nb::inst_name(object).c_str(); }

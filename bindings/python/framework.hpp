@@ -36,8 +36,12 @@ class Framework {
   [[nodiscard]] nb::object empty(nb::handle like, DType dtype, const Shape& shape) const;
 
   [[nodiscard]] bool huge_pages() const { return huge_pages_; }
+  [[nodiscard]] bool scratch_on_heap() const { return scratch_on_heap_; }
 
   [[nodiscard]] void* current_stream(Device device) const;
+
+  /// For a lack of host memory that did not come from `empty`.
+  [[noreturn]] void raise_out_of_memory(std::string_view op) const;
 
  private:
   [[nodiscard]] View from_dlpack(nb::handle array, const Argument& argument) const;
@@ -52,8 +56,10 @@ class Framework {
   nb::object empty_;
   nb::object stream_;
   nb::object layout_;
+  nb::object memory_error_;
   bool lazy_signs_;
   bool huge_pages_;
+  bool scratch_on_heap_;
   const DLPackExchangeAPI* exchange_ = nullptr;
   // Filled on first use, under the GIL: some dtypes are slow to import.
   mutable std::array<nb::object, kDTypes.size()> dtypes_;

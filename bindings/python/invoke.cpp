@@ -2,6 +2,7 @@
 
 #include <nanobind/stl/string_view.h>
 
+#include <new>
 #include <vector>
 
 #include "matmul/operators.hpp"
@@ -92,15 +93,18 @@ nb::object invoke(const Operator& op, const Framework& framework, const nb::tupl
 
   const Device device = call.input(0).device;
   // CPU scratch comes from the heap: it has no stream to respect, and a trip into Python is slow.
+  const bool lends_scratch = device.is_cuda() || !framework.scratch_on_heap();
   const Context context{.device = device,
                         .stream = framework.current_stream(device),
-                        .allocator = device.is_cuda() ? &maker : nullptr};
-  {
+                        .allocator = lends_scratch ? &maker : nullptr};
+  try {
     const nb::gil_scoped_release no_gil;
     if (out.is_none()) {
       for (const View& result : call.results) map_in_huge_pages(result, framework.huge_pages());
     }
     op.run(context, call);
+  } catch (const std::bad_alloc&) {
+    framework.raise_out_of_memory(op.public_name);
   }
 
   if (!out.is_none()) return nb::borrow(out);

@@ -13,6 +13,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <exception>
+#include <new>
 #include <string_view>
 
 #include "core/message.hpp"
@@ -152,6 +153,8 @@ ffi::Error handle(Device device, void* stream, ffi::RemainingArgs arguments,
     return {ffi::ErrorCode::kOutOfRange, error.what()};
   } catch (const DeviceError& error) {
     return ffi::Error::Internal(error.what());
+  } catch (const std::bad_alloc&) {
+    return {ffi::ErrorCode::kResourceExhausted, "warpfuse: out of memory for scratch"};
   } catch (const std::exception& error) {
     return ffi::Error::InvalidArgument(error.what());
   }

@@ -37,6 +37,10 @@ class EagerAdapter:
     """Arrays have `is_conj()` and `is_neg()`, which no exchange protocol reports."""
     huge_pages: bool = False
     """Ask for them under large CPU results, since `empty` does not. NumPy's does."""
+    scratch_on_heap: bool = True
+    """On the CPU. Otherwise scratch comes from `empty` there too, which is slower."""
+    memory_error: type[Exception] = MemoryError
+    """Raised when the heap has no room."""
 
     @cached_property
     def native(self) -> _native.Framework:
@@ -78,16 +82,24 @@ class EagerAdapter:
             op.written(plain, plain[-1]), op.written(usable, usable[-1]), strict=True
         ):
             if copy is not array:
-                self.copy(array, copy)
+                self.copy(self._distinct(array), self._distinct(copy))
         return result if out is None else out
 
+    def _distinct(self, array: Array) -> Array:
+        """A view without the repeats along axes of stride 0."""
+        strides = self.layout(array)[3] if self.layout else array.strides
+        if all(strides):
+            return array
+        return array[(*(slice(None if stride else 1) for stride in strides), ...)]
+
     def _aligned_copy(self, array: Array) -> Array:
-        if not isinstance(array, np.ndarray):
-            return self._row_major_copy(array)
         # An axis of stride 0 stays one: to a result, that means more than saved memory.
-        distinct = array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
-        copy = np.broadcast_to(self._row_major_copy(distinct), array.shape)
-        copy.flags.writeable = array.flags.writeable
+        copy = self._row_major_copy(self._distinct(array))
+        if copy.shape != array.shape:
+            expand = getattr(copy, "expand", None)
+            copy = expand(array.shape) if expand else np.broadcast_to(copy, array.shape)
+        if isinstance(array, np.ndarray):
+            copy.flags.writeable = array.flags.writeable
         return copy
 
     def _row_major_copy(self, array: Array) -> Array:

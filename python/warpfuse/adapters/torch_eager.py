@@ -40,6 +40,7 @@ ADAPTER = EagerAdapter(
     dlpack_exchange=getattr(torch.Tensor, "__dlpack_c_exchange_api__", None),  # PyTorch 2.10 on
     lazy_signs=True,
     huge_pages=True,
+    memory_error=torch.OutOfMemoryError,
 )
 
 
