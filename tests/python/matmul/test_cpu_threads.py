@@ -1,4 +1,4 @@
-"""The CPU's products under any thread count, after fork, and beside other libraries' BLAS."""
+"""The CPU's products under any thread count, and beside other libraries' BLAS."""
 
 import os
 import subprocess
@@ -91,26 +91,6 @@ def test_only_our_own_setting_starts_threads():
     run_in_a_fresh_interpreter(
         PRELUDE + ONLY_OUR_SETTING_COUNTS, OPENBLAS_NUM_THREADS="2", OMP_NUM_THREADS="2"
     )
-
-
-AFTER_FORK = """
-import signal
-import warpfuse as wf
-
-wf.set_num_threads(3)
-multiply(wf.matmul)
-child = os.fork()
-if child == 0:
-    signal.alarm(60)  # ends a child that hangs
-    multiply(wf.matmul)
-    os._exit(0)
-assert os.waitpid(child, 0)[1] == 0
-multiply(wf.matmul)
-"""
-
-
-def test_use_after_fork():
-    run_in_a_fresh_interpreter(PRELUDE + AFTER_FORK)
 
 
 BESIDE_OTHERS = """

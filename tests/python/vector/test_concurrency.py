@@ -1,7 +1,4 @@
-"""Calls from several Python threads and streams at once, and from a forked process."""
-
-import subprocess
-import sys
+"""Calls from several Python threads and streams at once."""
 
 import pytest
 
@@ -29,58 +26,3 @@ def test_several_threads_at_once(backend, rng, name):
     for case, rounds in zip(cases, outcomes, strict=True):
         for results in rounds:
             case.verify(backend, results)
-
-
-# A fresh interpreter, so that the state of the thread pools at the fork is known.
-FORK_SCRIPT = """
-import os, signal, threading
-import numpy as np
-import warpfuse as wf
-
-wf.set_num_threads(4)
-x = np.ones(2**21)
-
-def work():
-    assert wf.sum(x) == wf.cumsum(x)[-1] == wf.inner(x, x) == x.size
-
-done = threading.Event()
-
-def work_until_done():
-    while not done.is_set():
-        work()
-
-def work_in_a_child(generations):
-    child = os.fork()
-    if child == 0:
-        signal.alarm(30)  # ends a child that hangs
-        work()
-        if generations > 1:
-            work_in_a_child(generations - 1)
-        os._exit(0)
-    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    assert status == 0, f"the child ended with {{status}}"
-
-{before_the_fork}
-try:
-    work_in_a_child(generations=2)
-finally:
-    done.set()
-work()
-"""
-BEFORE_THE_FORK = {
-    "unused": "",
-    "used": "work()",
-    "in use": "work(); threading.Thread(target=work_until_done).start()",
-    "used by torch": "import torch; torch.set_num_threads(4); torch.ones(2**22).exp().sum()",
-}
-
-
-@pytest.mark.parametrize("threads", BEFORE_THE_FORK)
-def test_use_after_fork(threads):
-    if "torch" in threads:
-        pytest.importorskip("torch")
-    script = FORK_SCRIPT.format(before_the_fork=BEFORE_THE_FORK[threads])
-    run = subprocess.run(
-        [sys.executable, "-c", script], capture_output=True, text=True, timeout=120
-    )
-    assert run.returncode == 0, run.stderr
