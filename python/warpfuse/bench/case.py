@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -33,6 +34,16 @@ Operands = tuple[Any, ...]
 # Ways to write one computation, by name. Each is called with its library's module, then the
 # operands, so that a file of cases imports no framework.
 Spellings = Mapping[str, Callable[..., Any]]
+
+
+def given(library: Any, spellings: Spellings) -> Spellings:
+    """As functions of the operands alone."""
+    return {name: functools.partial(each, library) for name, each in spellings.items()}
+
+
+def everywhere(spellings: Spellings) -> dict[str, Spellings]:
+    """For those that the array frameworks all write alike."""
+    return dict.fromkeys((NUMPY, TORCH, CUPY), spellings)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from warpfuse.bench.case import CUPY, DTYPES, NUMPY, TORCH, WARPFUSE, Case, Family, Group, Spellings
+from warpfuse.bench.case import (
+    DTYPES,
+    NUMPY,
+    WARPFUSE,
+    Case,
+    Family,
+    Group,
+    Spellings,
+    everywhere,
+)
 from warpfuse.bench.results import (
     ARITHMETIC,
     CACHED_READ,
@@ -84,7 +93,7 @@ def _case(operator: str, size: int, arrays: int, spellings: Spellings) -> Case:
     return Case(
         name=f"{operator} f32 {list(shape)}",
         make_operands=lambda make: tuple(make.normal(shape, "f32") for _ in range(arrays)),
-        spellings=dict.fromkeys((NUMPY, TORCH, CUPY), spellings),
+        spellings=everywhere(spellings),
         least_bytes=size,
         dtype="f32",
     )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import warpfuse as wf
-from warpfuse.bench.case import WARPFUSE, Case, Operands
+from warpfuse.bench.case import WARPFUSE, Case, Operands, given
 from warpfuse.bench.frameworks import Library
 from warpfuse.bench.lineup import Lineup
 
@@ -38,8 +38,8 @@ def contenders_for(
             return Contender(library, name, arrays, operator.call, operand_sets, prepare=bound)
         return Contender(library, name, arrays, bound, operand_sets)
 
-    for name, spelling in case.spellings.get(WARPFUSE, {}).items():
-        yield contender(WARPFUSE, name, lineup.primary, functools.partial(spelling, wf))
+    for name, bound in given(wf, case.spellings.get(WARPFUSE, {})).items():
+        yield contender(WARPFUSE, name, lineup.primary, bound)
     for peer in peers:
         library = lineup.libraries[peer]
         if peer in case.spellings and library.supports(case.dtype):

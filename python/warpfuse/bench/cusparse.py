@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import functools
 import importlib
 import weakref
 from collections.abc import Iterator
@@ -10,7 +9,7 @@ from ctypes import byref, c_int64, c_void_p
 from dataclasses import dataclass
 from typing import Any
 
-from warpfuse.bench.case import CUSPARSE, TORCH, Shape, Spellings
+from warpfuse.bench.case import CUSPARSE, TORCH, Shape, Spellings, given
 from warpfuse.bench.frameworks import BY_DEVICE, Framework, Library
 
 SONAME = "libcusparse.so.12"  # in CUDA 12 and 13
@@ -53,7 +52,7 @@ class Cusparse(Library):
         return self._arrays.adopt(array)
 
     def bind(self, spellings: Spellings) -> Spellings:
-        return {name: functools.partial(each, self) for name, each in spellings.items()}
+        return given(self, spellings)
 
     def synchronize(self) -> None:
         self._arrays.synchronize()

@@ -1,15 +1,15 @@
 """What the benchmark needs of each array framework: data on a device, and views of others' data."""
 
 import contextlib
-import functools
 import importlib
 import importlib.util
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
-from warpfuse.bench.case import CUPY, DTYPES, NUMPY, TORCH, Shape, Spellings
+from warpfuse.bench.case import CUPY, DTYPES, NUMPY, TORCH, Shape, Spellings, given
 
 SEED = 0
+KEEP_ABOVE = -1.28  # a mask of the normal values above it keeps nine in ten
 
 
 class Library(ABC):
@@ -33,7 +33,7 @@ class Library(ABC):
 
     def bind(self, spellings: Spellings) -> Spellings:
         """One case's spellings, as functions of the operands alone."""
-        return {name: functools.partial(each, self.module) for name, each in spellings.items()}
+        return given(self.module, spellings)
 
     def configured(self) -> contextlib.AbstractContextManager[None]:
         """Holds any global settings that a run needs."""

@@ -23,6 +23,7 @@ from warpfuse.bench.case import (
     Case,
     Spellings,
     ThenEager,
+    given,
 )
 from warpfuse.bench.cusparse import Cusparse
 from warpfuse.bench.frameworks import Framework, Library, Torch
@@ -60,7 +61,7 @@ class Flex(CompiledTorch):
 
         self.module.compiler.reset()
         compiled = self._compile(flex_attention)
-        return {name: functools.partial(each, compiled) for name, each in spellings.items()}
+        return given(compiled, spellings)
 
 
 class TorchExtension(Torch):
@@ -84,7 +85,7 @@ class TorchExtension(Torch):
         return device == "cuda" and any(metadata.distributions(name=cls.distribution))
 
     def bind(self, spellings: Spellings) -> Spellings:
-        return {name: functools.partial(each, self._operators) for name, each in spellings.items()}
+        return given(self._operators, spellings)
 
 
 class Liger(TorchExtension):

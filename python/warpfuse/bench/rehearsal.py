@@ -138,4 +138,5 @@ def _run_once(trial: Trial, device: str) -> None:
     peer.reseed()
     operands = trial.make_operands(peer)
     for call in peer.bind(trial.spellings).values():
-        call(*operands)
+        with contextlib.suppress(Exception):  # the other spellings can still compile
+            call(*operands)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import warpfuse as wf
+from bench.helpers import libraries_timed, operands_and_reference
 from support.requirements import gpu_is_missing, import_for_gpu
 from warpfuse.bench import measure, storage
 from warpfuse.bench.case import COMPILE, NUMPY, TORCH, WARPFUSE
@@ -48,18 +49,6 @@ def torch_on_cuda():
     if not import_for_gpu(TORCH).cuda.is_available():
         gpu_is_missing("this PyTorch cannot use CUDA")
     return Torch("cuda")
-
-
-def operands_and_reference(framework, case):
-    framework.reseed()
-    operands = case.make_operands(framework)
-    return operands, case.reference(framework.module, *operands)
-
-
-def libraries_timed(tmp_path, device):
-    run = storage.load(tmp_path / f"decode-{device}.json")
-    assert [case.problems for case in run.groups[0].cases if case.problems] == []
-    return [{timing.library for timing in case.timings} for case in run.groups[0].cases]
 
 
 def flash_by_sequence(q, k, v, *, cum_seq_q, cum_seq_k, max_q, max_k, seqused_k, **options):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import warpfuse as wf
+from bench.helpers import libraries_timed, operands_and_reference
 from support.requirements import gpu_is_missing, import_for_gpu
 from warpfuse.bench import families, peers, storage
 from warpfuse.bench.case import COMPILE, CUEQUIVARIANCE, FLEX, NUMPY, TORCH, WARPFUSE
@@ -40,22 +41,6 @@ def on_torch():
 @pytest.fixture(autouse=True)
 def _small_ceilings(monkeypatch):
     monkeypatch.setattr(matmul, "CEILING_SIZES", {"cpu": 32, "cuda": 256})
-
-
-def operands_and_reference(framework, case):
-    framework.reseed()
-    operands = case.make_operands(framework)
-    return operands, case.reference(framework.module, *operands)
-
-
-def saved_cases(tmp_path, device):
-    cases = storage.load(tmp_path / f"pair-attention-{device}.json").groups[0].cases
-    assert [case.problems for case in cases if case.problems] == []
-    return cases
-
-
-def libraries_timed(tmp_path, device):
-    return [{timing.library for timing in case.timings} for case in saved_cases(tmp_path, device)]
 
 
 @pytest.mark.parametrize("case", SMALL_CASES, ids=name_of)

@@ -84,6 +84,12 @@ def test_a_run_outlives_its_peer(run_bench, offer, tmp_path, monkeypatch):
     assert len(list(marks.iterdir())) == 2
 
 
+def test_a_spelling_that_fails_does_not_stop_the_next(tmp_path):
+    spellings = {"first": refuse, "second": partial(note_the_process, tmp_path)}
+    rehearsal._run_once(hanging_trial()._replace(spellings=spellings), "cpu")
+    assert len(list(tmp_path.iterdir())) == 1
+
+
 def test_a_peer_that_hangs_is_given_up(monkeypatch):
     attempt = rehearsal._Process.attempt
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import warpfuse as wf
+from bench.helpers import libraries_timed
 from support.requirements import gpu_is_missing, import_for_gpu
 from warpfuse.bench import jax_timer, peers, storage
 from warpfuse.bench.case import COMPILE, JAX, NUMPY, TORCH, WARPFUSE
@@ -38,12 +39,6 @@ def operands_and_reference(framework, case):
     wide = (np.asarray(framework.copy(operand, widen=True)) for operand in operands)
     (by_hand,) = case.spellings[NUMPY].values()
     return operands, by_hand(np, *wide)
-
-
-def libraries_timed(tmp_path, device):
-    run = storage.load(tmp_path / f"softmax-{device}.json")
-    assert [case.problems for case in run.groups[0].cases if case.problems] == []
-    return [{timing.library for timing in case.timings} for case in run.groups[0].cases]
 
 
 @each_small_case
@@ -78,7 +73,7 @@ def test_warpfuse_has_a_backward_pass_without_autograd():
         lambda x, bias, mask: (x, bias, np.ones_like(mask)),
         lambda x, bias, mask: (x, bias, mask[::-1]),
         lambda x, bias, mask: (x, bias.swapaxes(-1, -2), mask),
-        lambda x, bias, mask: (x, bias * softmax.SCALE, mask),
+        lambda x, bias, mask: (x, bias * softmax.cases.SCALE, mask),
         lambda x, bias, mask: (0 * x, bias, mask),
         lambda x, bias, mask: (x * np.nan, bias, mask),
     ],

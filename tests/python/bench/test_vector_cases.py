@@ -10,7 +10,7 @@ from warpfuse.bench.check import WrongResultError, check
 from warpfuse.bench.families import vector
 from warpfuse.bench.frameworks import NumPy, Torch
 
-LENGTH = 32 * vector.WINDOW
+LENGTH = 32 * vector.operators.WINDOW
 SMALL_CASES = [
     *vector.headline((1000,), (7, 33)),
     *vector.remaining_operators(LENGTH),

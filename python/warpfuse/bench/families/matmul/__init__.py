@@ -2,7 +2,17 @@
 
 from collections.abc import Mapping
 
-from warpfuse.bench.case import CUPY, DTYPES, NUMPY, TORCH, Case, Family, Group, Spellings
+from warpfuse.bench.case import (
+    CUPY,
+    DTYPES,
+    NUMPY,
+    TORCH,
+    Case,
+    Family,
+    Group,
+    Spellings,
+    everywhere,
+)
 from warpfuse.bench.families.matmul.cases import MATMUL, MATMUL_AND_EINSUM, forward, with_backward
 from warpfuse.bench.families.matmul.product import Operand, Product, permuted, row_major, transposed
 from warpfuse.bench.families.matmul.sweep import random_product
@@ -126,7 +136,7 @@ def _small_group(where: str, total_bytes: int, *, cached: bool) -> Group:
 
 
 def _sizes(device: str, dtype: str, largest: int, elements: int, largest_batched: int) -> Group:
-    peers = dict.fromkeys((NUMPY, TORCH, CUPY), MATMUL)
+    peers = everywhere(MATMUL)
 
     def square(n: int) -> Case:
         return labelled("square", plain(n, n, n, dtype), peers)
@@ -153,7 +163,7 @@ def _host_case() -> Case:
 
 def arithmetic_case(device: str, dtype: str, quick: bool) -> Case:
     size = CEILING_SIZES[device] // (2 if quick else 1)
-    peers = dict.fromkeys((NUMPY, TORCH, CUPY), MATMUL)
+    peers = everywhere(MATMUL)
     return labelled("square", plain(size, size, size, dtype), peers)
 
 

@@ -6,8 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from warpfuse.bench.case import DTYPES, Operands, Shape
 from warpfuse.bench.families.matmul.product import dense_strides
-from warpfuse.bench.families.softmax import KEEP_ABOVE
-from warpfuse.bench.frameworks import Framework
+from warpfuse.bench.frameworks import KEEP_ABOVE, Framework
 
 HIDING_BIAS = -1e9  # OpenFold's, for a masked key
 

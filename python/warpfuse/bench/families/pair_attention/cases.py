@@ -51,7 +51,7 @@ def _gpu_peers(op: Attention, backward: bool) -> dict[str, Spellings]:
     if not backward and op.dtype != "f32" and length % CUDNN_LENGTH_UNIT == 0:
         eager["cuDNN"] = partial(on_back_end, "cuDNN", on_torch.sdpa)
     flex: dict[str, Callable[..., Any]] = {}
-    if dim >= LARGE_FLEX_TILES_DIM:  # first, because a rehearsal stops at a spelling that fails
+    if dim >= LARGE_FLEX_TILES_DIM:
         flex["small tiles"] = partial(on_torch.flex, additive=True, small_tiles=True)
     flex["score_mod"] = on_torch.flex
     if not op.additive_mask:

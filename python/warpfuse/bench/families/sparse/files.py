@@ -1,17 +1,16 @@
 """The patterns of a user's Matrix Market files."""
 
 import os
-import zlib
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from warpfuse.bench.case import BenchError
 from warpfuse.bench.families.sparse.patterns import Pattern, Source, from_keys
 from warpfuse.bench.frameworks import Framework
+from warpfuse.bench.matrix_market import read_coo
 
 LARGEST_SIZE = 2**31 - 1  # every contender is given int32 indices
 BYTES_PER_ROW_OR_COLUMN = 16  # the least that building CSR and checking a product take
@@ -33,7 +32,7 @@ def _short_name(path: Path) -> str:
 
 
 def _source(name: str, path: Path) -> Source:
-    matrix = _read(path)
+    matrix = read_coo(path, BenchError)
     shape = (int(matrix.shape[0]), int(matrix.shape[1]))
     if matrix.nnz == 0:
         raise BenchError(f"{path} has no entries, so there is nothing to time")
@@ -56,19 +55,3 @@ def _source(name: str, path: Path) -> Source:
 
 def _memory_bytes() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-
-
-def _read(path: Path) -> Any:
-    try:
-        from scipy import io, sparse
-    except ImportError as error:
-        raise BenchError(f"reading {path} needs SciPy: pip install scipy") from error
-    try:
-        path.open("rb").close()  # SciPy takes a missing file for one with a bad first line
-        return sparse.coo_array(io.mmread(path))
-    except OSError as error:
-        raise BenchError(f"cannot read {path}: {error.strerror or error}") from error
-    except MemoryError as error:
-        raise BenchError(f"cannot read {path}: the size that it states exceeds memory") from error
-    except (ValueError, OverflowError, RuntimeError, EOFError, zlib.error) as error:
-        raise BenchError(f"cannot read {path} as a Matrix Market file: {error}") from error

@@ -1,4 +1,4 @@
-"""The Vector family: each operator as warpfuse and its peers spell it, then the sizes."""
+"""Each vector operator as warpfuse and its peers spell it."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,14 +14,12 @@ from warpfuse.bench.case import (
     TORCH,
     WARPFUSE,
     Case,
-    Family,
-    Group,
     Operands,
     Shape,
     Spellings,
+    everywhere,
 )
 from warpfuse.bench.frameworks import Framework
-from warpfuse.bench.sizes import H100_MULTIPROCESSORS, ladder, series, sizes_group
 
 INDEX_BYTES = 8
 THRESHOLD = 4.25  # passes about one complex normal sample in 8,000
@@ -56,10 +54,6 @@ def _bytes(shape: Shape, dtype: str) -> int:
     return prod(shape) * DTYPES[dtype].size
 
 
-def _everywhere(spellings: Spellings) -> Peers:
-    return dict.fromkeys((NUMPY, TORCH, CUPY), spellings)
-
-
 def _along(x: Any, axis: int) -> int | None:
     """CuPy reaches CUB's whole-array kernels only when given no axis."""
     return None if x.ndim == 1 else axis
@@ -69,7 +63,7 @@ def _inner_peers(shape: Shape) -> Peers:
     # CuPy's vdot is this product and sum, and its matmul cannot be captured in a graph.
     product: Spellings = {"(conj*y).sum": lambda xp, x, y: (x.conj() * y).sum(_along(x, -1))}
     if len(shape) == 1:
-        return _everywhere({"vdot": lambda xp, x, y: xp.vdot(x, y)}) | {CUPY: product}
+        return everywhere({"vdot": lambda xp, x, y: xp.vdot(x, y)}) | {CUPY: product}
     by_torch: Spellings = {
         "vecdot": lambda torch, x, y: torch.linalg.vecdot(x, y),
         "matmul": lambda torch, x, y: (y[..., None, :] @ x[..., None, :].mH)[..., 0, 0],
@@ -160,7 +154,7 @@ def weighted_inner(shape: Shape, dtype: str = "c64") -> Case:
 
 
 def dot(length: int, dtype: str = "f32") -> Case:
-    peers = _everywhere({"dot": lambda xp, x, y: xp.dot(x, y)})
+    peers = everywhere({"dot": lambda xp, x, y: xp.dot(x, y)})
     return replace(_case("dot", dtype, (length,), peers, arrays=2), terms=length)
 
 
@@ -174,7 +168,7 @@ def _cumsum_by_torch(torch: Any, x: Any, axis: int) -> Any:
 
 def total(shape: Shape, dtype: str = "f32", axis: int = -1) -> Case:
     plain: Spellings = {"sum": partial(_sum, axis=axis)}
-    peers = _everywhere(plain) | {COMPILE: plain}
+    peers = everywhere(plain) | {COMPILE: plain}
     if axis == -1:
         peers[NUMPY] = {**plain, "einsum": lambda np, x: np.einsum("...i->...", x)}
     case = _case("sum", dtype, shape, peers, axis=axis)
@@ -183,13 +177,13 @@ def total(shape: Shape, dtype: str = "f32", axis: int = -1) -> Case:
 
 def cumsum(shape: Shape, dtype: str = "f32", axis: int = -1) -> Case:
     by_torch: Spellings = {"cumsum": partial(_cumsum_by_torch, axis=axis)}
-    peers = _everywhere({"cumsum": lambda xp, x: x.cumsum(_along(x, axis))})
+    peers = everywhere({"cumsum": lambda xp, x: x.cumsum(_along(x, axis))})
     case = _case("cumsum", dtype, shape, peers | {TORCH: by_torch, COMPILE: by_torch}, axis=axis)
     return _also_moves(case, case.least_bytes, terms=shape[axis])
 
 
 def extreme(shape: Shape, operator: str = "max", axis: int = -1) -> Case:
-    peers = _everywhere({operator: lambda xp, x: getattr(x, operator)(_along(x, axis))})
+    peers = everywhere({operator: lambda xp, x: getattr(x, operator)(_along(x, axis))})
     peers[TORCH] = {f"a{operator}": lambda torch, x: getattr(x, f"a{operator}")(axis)}
     if len(shape) == 1:
         peers[TORCH] = {**peers[TORCH], operator: lambda torch, x: getattr(x, operator)()}
@@ -223,12 +217,12 @@ def _peak_of_parts(torch: Any, x: Any) -> Any:
 
 
 def max_loc(shape: Shape, dtype: str = "f32") -> Case:
-    case = _case("max_loc", dtype, shape, _everywhere({"max, argmax": _peak}))
+    case = _case("max_loc", dtype, shape, everywhere({"max, argmax": _peak}))
     return _also_moves(case, prod(shape[:-1]) * (DTYPES[dtype].size + INDEX_BYTES))
 
 
 def abs_max_loc(shape: Shape) -> Case:
-    peers = _everywhere({"abs": lambda xp, x: _peak(xp, abs(x)), "squares": _peak_of_squares})
+    peers = everywhere({"abs": lambda xp, x: _peak(xp, abs(x)), "squares": _peak_of_squares})
     case = _case("abs_max_loc", "c64", shape, peers | {COMPILE: {"real parts": _peak_of_parts}})
     return _also_moves(case, prod(shape[:-1]) * (DTYPES["f32"].size + INDEX_BYTES))
 
@@ -236,7 +230,7 @@ def abs_max_loc(shape: Shape) -> Case:
 def squared_norm(length: int) -> Case:
     plain: Spellings = {"squares": _squares, "abs**2": lambda xp, x: abs(x) ** 2}
     fused = {"addcmul": lambda torch, x: x.real.square().addcmul_(x.imag, x.imag)}
-    case = _case("squared_norm", "c64", (length,), _everywhere(plain) | {TORCH: {**plain, **fused}})
+    case = _case("squared_norm", "c64", (length,), everywhere(plain) | {TORCH: {**plain, **fused}})
     return _also_moves(case, _bytes((length,), "f32"))
 
 
@@ -246,21 +240,21 @@ def correlate(length: int) -> Case:
         result *= y
         return result
 
-    peers = _everywhere({"conj*y": lambda xp, x, y: x.conj() * y, "in place": reusing_conjugate})
+    peers = everywhere({"conj*y": lambda xp, x, y: x.conj() * y, "in place": reusing_conjugate})
     case = _case("correlate", "c64", (length,), peers, arrays=2)
     return _also_moves(case, _bytes((length,), "c64"))
 
 
 def multiply_and_add(length: int, dtype: str = "c64") -> Case:
     factor = 0.5 if DTYPES[dtype].real == dtype else 0.5 - 0.25j
-    peers = _everywhere({"x += f*y": lambda xp, x, y: xp.add(x, factor * y, out=x)})
+    peers = everywhere({"x += f*y": lambda xp, x, y: xp.add(x, factor * y, out=x)})
     peers[TORCH] = {"add_(alpha=)": lambda torch, x, y: x.add_(y, alpha=factor)}
     case = _case("multiply_and_add", dtype, (length,), peers, arrays=2, factor=factor)
     return _also_moves(case, _bytes((length,), dtype), in_place=True)
 
 
 def take(length: int) -> Case:
-    peers = _everywhere({"take": lambda xp, x, at: x.take(at), "x[at]": lambda xp, x, at: x[at]})
+    peers = everywhere({"take": lambda xp, x, at: x.take(at), "x[at]": lambda xp, x, at: x[at]})
     peers[TORCH] = {**peers[TORCH], "index_select": lambda torch, x, at: x.index_select(0, at)}
     return _also_moves(
         _case("take", "f32", (length,), peers),
@@ -286,79 +280,7 @@ def threshold_and_cluster(length: int) -> Case:
         "abs": lambda xp, x: (x, *_peak(xp, abs(x).reshape(-1, WINDOW))),
         "squares": lambda xp, x: (x, *_peak_of_squares(xp, x.reshape(-1, WINDOW))),
     }
-    peers = _preparing(_everywhere({"windows": _cluster}), ways)
+    peers = _preparing(everywhere({"windows": _cluster}), ways)
     options: dict[str, Any] = {"threshold": THRESHOLD, "window": WINDOW}
     case = _case("threshold_and_cluster", "c64", (length,), peers, **options)
     return _also_moves(case, length // WINDOW * (DTYPES["c64"].size + INDEX_BYTES))
-
-
-def headline(*shapes: Shape) -> list[Case]:
-    operators = (inner, weighted_inner, abs_max_loc, total, cumsum)
-    return [operator(shape) for shape in shapes for operator in operators]
-
-
-def remaining_operators(length: int) -> list[Case]:
-    on_one_row = (dot, squared_norm, correlate, multiply_and_add, take, threshold_and_cluster)
-    extremes = [extreme((length,), "min"), extreme((length,), "max"), max_loc((length,))]
-    return extremes + [operator(length) for operator in on_one_row]
-
-
-def _gpu_groups() -> list[Group]:
-    batch, short, medium = (128, 2**19), (2**20, 32), (65536, 1000)
-    columns, odd = (16384, 4096), (128, 2**19 + 1)
-    main = headline((2**20,), (2**26,), batch)
-    other = [
-        *remaining_operators(2**26),
-        *(operator(short) for operator in (total, inner, cumsum)),
-        *(operator(medium) for operator in (total, abs_max_loc, cumsum)),
-        *(operator(columns, axis=0) for operator in (total, extreme, cumsum)),
-        *(operator(odd) for operator in (total, inner, cumsum)),
-        total(batch, "bf16"),
-        cumsum((2**26,), "f64"),
-        weighted_inner((2**25,), "c128"),
-        inner_widened((2**26,)),
-        inner_with_template(batch),
-    ]
-    return [Group("headline", "cuda", main, main, compiled=True), Group("other", "cuda", other)]
-
-
-def _cpu_groups() -> list[Group]:
-    small, large = headline((2**16,), (64, 1024)), headline((2**23,), (128, 2**16))
-    return [
-        Group("in cache", "cpu", small + remaining_operators(2**16), small, cached=True),
-        Group("out of cache", "cpu", large + remaining_operators(2**23)),
-    ]
-
-
-def _sizes(device: str, lengths: list[int], elements: int, row_lengths: list[int]) -> Group:
-    def both_ways(name: str, operator: Callable[[Shape], Case]) -> list[Case]:
-        of_rows = f"{name}, {elements:,} in rows"
-        return [
-            *series(name, "length", lengths, lambda n: operator((n,))),
-            *series(of_rows, "row length", row_lengths, lambda n: operator((elements // n, n))),
-        ]
-
-    operators = {"sum f32": total, "cumsum f32": cumsum, "abs_max_loc c64": abs_max_loc}
-    return sizes_group(device, *(both_ways(*each) for each in operators.items()))
-
-
-def _sizes_groups() -> list[Group]:
-    # On an H100 a scan reads up to 64 KiB a multiprocessor twice, and 32 rows for each fill it.
-    lengths = ladder(2**13, 2**26, edges=[H100_MULTIPROCESSORS * 2**14])
-    row_lengths = ladder(2, 2**17, edges=[2**24 // (H100_MULTIPROCESSORS * 32)])
-    return [
-        _sizes("cuda", lengths, 2**24, row_lengths),
-        _sizes("cpu", ladder(2**13, 2**20), 2**18, ladder(2, 2**9)),
-    ]
-
-
-def _host_case() -> Case:
-    by_torch: Spellings = {
-        "sum(x)": lambda torch, x: torch.sum(x),
-        "sum(x, -1)": lambda torch, x: torch.sum(x, -1),
-    }
-    spellings = {WARPFUSE: {"sum(x)": lambda wf, x: wf.sum(x)}, TORCH: by_torch}
-    return replace(total((1024,)), spellings=spellings)
-
-
-FAMILY = Family([*_gpu_groups(), *_cpu_groups(), *_sizes_groups()], _host_case(), rehearsed=True)
