@@ -3,13 +3,13 @@
 import bz2
 import gzip
 import re
-import zlib
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import scipy.io
-import scipy.sparse
+
+from warpfuse.bench.matrix_market import read_coo
 
 from .inputs import InputError
 
@@ -20,17 +20,7 @@ OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open}
 
 def read_square(path: Path) -> Any:
     """A SciPy COO array of finite doubles, real or complex."""
-    try:
-        path.open("rb").close()  # SciPy takes a missing file for one with a bad first line
-        matrix = scipy.sparse.coo_array(scipy.io.mmread(path))
-        _check_lines(path)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror or error}") from error
-    except MemoryError as error:
-        raise InputError(f"cannot read {path}: the size that it states exceeds memory") from error
-    except (ValueError, OverflowError, RuntimeError, EOFError, zlib.error) as error:
-        raise InputError(f"cannot read {path} as a Matrix Market file: {error}") from error
-
+    matrix = read_coo(path, InputError, _check_lines)
     rows, columns = matrix.shape
     if rows != columns or rows == 0:
         raise InputError(f"{path} is {rows} x {columns}; expected a square matrix, 1 x 1 or more")
