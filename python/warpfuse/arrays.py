@@ -33,6 +33,8 @@ class Views:
     stack: Callable[[Sequence[Array]], Array]
     is_column_major: Callable[[Array], bool] = lambda _: False
     """Whether the last axis but one, and not the last, has a unit stride."""
+    reshape: Callable[[Array, Shape], Array] = lambda array, shape: array.reshape(shape)
+    """For a reshape that joins or cuts axes, which a sharded array's own may refuse."""
 
     def cast_gradient(self, gradient: Array, dtype: str) -> Array:
         """To that of its input, which may have been promoted."""

@@ -8,7 +8,14 @@ import numpy as np
 
 from warpfuse import _native, adapters
 from warpfuse.arrays import Array, Arrays, Options, Shape
-from warpfuse.rules import AutocastRule, BatchingRule, Bilinear, FusedGradient, Gradient
+from warpfuse.rules import (
+    AutocastRule,
+    BatchingRule,
+    Bilinear,
+    FusedGradient,
+    Gradient,
+    ShardingRule,
+)
 
 DECLARED: dict[str, "Operator"] = {}
 
@@ -20,8 +27,8 @@ class Operator:
     each input's shape (None if absent), then each option, and lists the results' shapes; unlike the
     C++ side, it works on symbolic sizes. Without it, a tracer specialises on every size. `results`
     names all that there can be. To the rules, an updated input is a result too. Without
-    `batching`, `vmap` raises; without `gradient`, differentiation does. `checks_values` marks an
-    operator that can find fault with its data.
+    `batching`, `vmap` raises; without `gradient`, differentiation does; without `sharding`, every
+    device does all the work. `checks_values` marks an operator that can find fault with its data.
     One that updates and has no gradient lists in `stores` the inputs whose values it writes.
     `reads_out` marks one whose result can depend on what `out` held. `runs` names the C++ operator,
     for a second declaration of it with other rules.
@@ -35,6 +42,7 @@ class Operator:
         gradient: Gradient | FusedGradient | Bilinear | None = None,
         *,
         results: tuple[str, ...] = ("out",),
+        sharding: ShardingRule | None = None,
         autocast: AutocastRule | None = None,
         checks_values: bool = False,
         stores: tuple[str, ...] = (),
@@ -46,6 +54,7 @@ class Operator:
         self.result_names = results
         self.batching = batching
         self.gradient = gradient
+        self.sharding = sharding
         self.autocast = autocast
         self.checks_values = checks_values
         self.reads_out = reads_out

@@ -1,5 +1,6 @@
 """Attention of a few new tokens over a KV cache. See docs/decode.md."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from warpfuse.arrays import Array, Arrays, Shape
 from warpfuse.declaration import Operator
-from warpfuse.rules import Autocast, AutocastRule, Batch
+from warpfuse.rules import Autocast, AutocastRule, Batch, Labels, Named, Shapes, Split, numbered
 
 _COMPUTE_DTYPES = ("float16", "bfloat16", "float32")
 
@@ -38,10 +39,48 @@ def _batch_merge(batch: Batch) -> Arrays:
     return batch.run(inputs)
 
 
+def _split_decode(shapes: Shapes, _options: Named) -> Split:
+    """Beams read each other's rows, and copies of a pool of pages must get the same appends."""
+    is_paged, appends = "page_table" in shapes, "k" in shapes
+    rows = None if "beam_table" in shapes or (is_paged and appends) else "rows"
+    tokens = [None] * (len(shapes["q"]) - 3)
+    labels: dict[str, Labels] = {"page_table": (rows, None)}
+    labels |= dict.fromkeys(("q", "k", "v", "mask", "bias"), (rows, *tokens, "heads", None))
+    labels |= dict.fromkeys(
+        ("k_cache", "v_cache"), (None if is_paged else rows, "heads", None, None)
+    )
+    labels |= dict.fromkeys(("lengths", "position_offset"), (rows,))
+    labels |= dict.fromkeys(("alibi_slopes", "sinks", "k_scale", "v_scale"), ("heads",))
+    grouped = () if shapes["q"][-2] == shapes["k_cache"][1] else ("heads",)
+    return Split(labels, [labels["q"], labels["q"][:-1]], grouped=grouped, has_caches=appends)
+
+
+def _split_merge(shapes: Shapes, _options: Named) -> Split:
+    lse = numbered(len(shapes["lses"]) - 1)
+    return Split({"outs": (*lse, None), "lses": lse}, [(*lse, None), lse])
+
+
+def _split_paddle(shapes: Shapes, _options: Named) -> Split:
+    """By rows, if every argument that has them has exactly x's, on an axis of their own."""
+    count = shapes["x"][0]
+    axes = {"x": 0, "cache_kv": 1, "src_mask": 0, "sequence_lengths": 0, "rotary_tensor": 1}
+    axes = {name: axis for name, axis in axes.items() if name in shapes}
+    has_rows = all([*shapes[name], None, None][axis] == count for name, axis in axes.items())
+    has_rows &= math.prod(shapes.get("sequence_lengths", [count])) == count
+    has_rows &= [*shapes.get("rotary_tensor", [2]), None][0] == 2
+    if not has_rows or "beam_cache_offset" in shapes:
+        return Split({}, [], has_caches=True)
+    labels = {
+        name: ("rows", *[None] * (len(shapes[name]) - axis - 1)) for name, axis in axes.items()
+    }
+    return Split(labels, [labels["x"]], has_caches=True)
+
+
 _DECODE = Operator(
     "decode_attention",
     _shapes,
     results=("out", "lse"),
+    sharding=_split_decode,
     autocast=_follow_cache("k_cache", "q"),
     checks_values=True,
 )
@@ -49,6 +88,7 @@ _APPEND = Operator(
     "decode_attention_append",
     _shapes,
     results=("out", "lse"),
+    sharding=_split_decode,
     autocast=_follow_cache("k_cache", "q", "k", "v"),
     checks_values=True,
     stores=("k", "v", "cos", "sin", "k_scale", "v_scale"),
@@ -58,11 +98,13 @@ _MERGE = Operator(
     lambda outs, lses: [outs[1:], lses[1:]],
     batching=_batch_merge,
     results=("out", "lse"),
+    sharding=_split_merge,
 )
 # warpfuse.compat.paddle runs it. It is declared here so that PyTorch registers it with the rest.
 PADDLE_STEP = Operator(
     "masked_multihead_attention",
     lambda x, cache_kv, *_: [[x[0], x[1] - 2 * cache_kv[2] * cache_kv[4]]],
+    sharding=_split_paddle,
     autocast=_follow_cache("cache_kv", "x", "bias", "src_mask", "out_shift", "out_smooth"),
     checks_values=True,
     stores=("x", "bias", "rotary_tensor", "qkv_out_scale"),

@@ -8,7 +8,7 @@ import numpy as np
 from warpfuse import _native, adapters, matmul_rules
 from warpfuse.arrays import Array
 from warpfuse.declaration import Operator
-from warpfuse.matmul_rules import FormRule, Products
+from warpfuse.matmul_rules import FormRule, Products, product_split
 
 Precision: TypeAlias = Literal["exact", "tf32"]
 
@@ -23,6 +23,7 @@ _MATMUL = _declare(
     matmul_rules.matmul_shapes,
     matmul_rules.matmul_form,
     *("a", "b"),
+    sharding=product_split("grad"),
     autocast=matmul_rules.autocast_narrower,
     reads_out=True,
 )
@@ -31,17 +32,37 @@ _OUTER = _declare(
     lambda x, y: [[math.prod(x), math.prod(y)]],
     matmul_rules.outer_form,
     *("x", "y"),
+    sharding=matmul_rules.outer_split,
     autocast=matmul_rules.autocast_alike,
 )
-_declare("summed_matmul", matmul_rules.summed_shapes, matmul_rules.summed_form, "a", "b")
+_declare(
+    "summed_matmul",
+    matmul_rules.summed_shapes,
+    matmul_rules.summed_form,
+    *("a", "b"),
+    sharding=matmul_rules.summed_split,
+)
 _NEW_GRAD_A = _declare(
-    "matmul_backward_a", lambda a, *_: [a], matmul_rules.grad_a_form, "grad", "b"
+    "matmul_backward_a",
+    lambda a, *_: [a],
+    matmul_rules.grad_a_form,
+    *("grad", "b"),
+    sharding=product_split("a"),
 )
 _NEW_GRAD_B = _declare(
-    "matmul_backward_b", lambda _a, b, *_: [b], matmul_rules.grad_b_form, "a", "grad"
+    "matmul_backward_b",
+    lambda _a, b, *_: [b],
+    matmul_rules.grad_b_form,
+    *("a", "grad"),
+    sharding=product_split("b"),
 )
 _INTO_GRAD_A, _INTO_GRAD_B, _INTO_BOTH = (
-    Operator(f"matmul_backward_into_{which}", lambda *_: [], stores=("a", "b", "grad"))
+    Operator(
+        f"matmul_backward_into_{which}",
+        lambda *_: [],
+        sharding=product_split(),
+        stores=("a", "b", "grad"),
+    )
     for which in ("a", "b", "both")
 )
 

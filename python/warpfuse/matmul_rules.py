@@ -11,7 +11,19 @@ from typing import Any, NamedTuple, TypeAlias
 
 from warpfuse.arrays import SIXTEEN_BIT, Array, Arrays, Shape
 from warpfuse.declaration import DECLARED
-from warpfuse.rules import Autocast, Batch, Bilinear, Transpose
+from warpfuse.rules import (
+    Autocast,
+    Batch,
+    Bilinear,
+    Labels,
+    Named,
+    Shapes,
+    ShardingRule,
+    Split,
+    Transpose,
+    broadcast_labels,
+    numbered,
+)
 from warpfuse.shapes import broadcast
 
 
@@ -119,8 +131,9 @@ class Products:
         form = self.form(*call.shapes, *call.options)
         own, other = call.factor, 1 - call.factor
         grad, partner, shape = call.grad, call.other, form.shapes[own]
+        reshape = call.views.reshape
         if form.reshapes:
-            grad, partner = grad.reshape(form.result), partner.reshape(form.shapes[other])
+            grad, partner = reshape(grad, form.result), reshape(partner, form.shapes[other])
 
         conjugates_rest = form.conjugated[own] != call.conjugates
         alpha = form.alpha
@@ -139,7 +152,38 @@ class Products:
         gradient = _summed(left, right, shape, alpha, form.precision)
         if call.column_major:
             gradient = call.views.moveaxis(gradient, -1, -2)
-        return gradient.reshape(call.shape) if form.reshapes else gradient
+        return reshape(gradient, call.shape) if form.reshapes else gradient
+
+
+def product_split(*results: str) -> ShardingRule:
+    """For `a @ b` and its gradients. The results lie as the arrays that are named do."""
+
+    def rule(shapes: Shapes, _options: Named) -> Split:
+        batch = broadcast_labels(shapes)
+        rows = ("rows",) if len(shapes["a"]) > 1 else ()
+        columns = ("columns",) if len(shapes["b"]) > 1 else ()
+        a, b, out = (*batch, *rows, "depth"), (*batch, "depth", *columns), (*batch, *rows, *columns)
+        labels = {"a": a, "b": b, "grad": out, "grad_a": a, "grad_b": b}
+        return Split(labels, [labels[name] for name in results])
+
+    return rule
+
+
+def outer_split(shapes: Shapes, _options: Named) -> Split:
+    """The shards of an operand that is flattened first would not be shards of the result."""
+    vectors = {name: name if len(shape) == 1 else None for name, shape in shapes.items()}
+    return Split({name: [label] for name, label in vectors.items()}, [[*vectors.values()]])
+
+
+def summed_split(shapes: Shapes, options: Named) -> Split:
+    batch = numbered(max(map(len, (*shapes.values(), options["shape"]))))
+
+    def stack(name: str, *matrix: str) -> Labels:
+        return (*batch, *(matrix[::-1] if options[f"transpose_{name}"] else matrix))
+
+    out = (*batch, "rows", "columns")
+    factors = {"a": stack("a", "rows", "depth"), "b": stack("b", "depth", "columns")}
+    return Split(factors, [out], {"shape": out})
 
 
 _CAST_BY_AUTOCAST = (*SIXTEEN_BIT, "float32")

@@ -7,7 +7,17 @@ from typing import Any, Literal
 from warpfuse.arrays import SIXTEEN_BIT, Array, Arrays, Options, Shape
 from warpfuse.biases import BIASES, bias_pair, padded_to_a_pair
 from warpfuse.declaration import Operator
-from warpfuse.rules import Autocast, Batch, FusedGradient, Pullback
+from warpfuse.rules import (
+    Autocast,
+    Batch,
+    FusedGradient,
+    Labels,
+    Named,
+    Pullback,
+    Shapes,
+    Split,
+    broadcast_labels,
+)
 from warpfuse.shapes import broadcast
 
 _FACTORS = ("q", "k", "v")
@@ -60,6 +70,26 @@ def _batch_backward(batch: Batch) -> Arrays:
     return tuple(grad.reshape((batch.size, *batch.shape(name))) for grad, name in pairs)
 
 
+def _labels(shapes: Shapes, options: Named) -> dict[str, Labels]:
+    """Of every array of both passes. A softmax needs all its keys."""
+    *batch, heads = broadcast_labels(shapes)
+    by_query, by_key = (*batch, heads, "queries", None), (*batch, heads, None, None)
+    labels: dict[str, Labels] = dict.fromkeys(("state", "mask", *BIASES), by_query)
+    if options["heads_last"]:
+        by_query, by_key = (*batch, "queries", heads, None), (*batch, None, heads, None)
+    return labels | dict.fromkeys(("q", "out", "grad"), by_query) | {"k": by_key, "v": by_key}
+
+
+def _split_forward(shapes: Shapes, options: Named) -> Split:
+    labels = _labels(shapes, options)
+    return Split(labels, [labels["out"], labels["state"]])
+
+
+def _split_backward(shapes: Shapes, options: Named) -> Split:
+    labels = _labels(shapes, options)
+    return Split(labels, [labels[name] for name in (*_FACTORS, *BIASES)])
+
+
 def _autocast(call: Autocast) -> None:
     """A float32 bias is left alone, since the scores are float32's anyway."""
     for name in _FACTORS:
@@ -77,6 +107,7 @@ ATTENTION = Operator(
     batching=_batch_forward,
     gradient=FusedGradient(_prepare_gradient, (*_FACTORS, *BIASES), state_flag="return_state"),
     results=("out", "state"),
+    sharding=_split_forward,
     autocast=_autocast,
 )
 _BACKWARD = Operator(
@@ -84,6 +115,7 @@ _BACKWARD = Operator(
     _backward_shapes,
     batching=_batch_backward,
     results=tuple(f"grad_{name}" for name in (*_FACTORS, *BIASES)),
+    sharding=_split_backward,
 )
 
 

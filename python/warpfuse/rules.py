@@ -1,7 +1,7 @@
 """What an operator's rules are given, and what they return. They know no framework."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from warpfuse.arrays import Array, Arrays, Options, Shape, Views
@@ -163,3 +163,50 @@ class Autocast:
 
 AutocastRule: TypeAlias = Callable[[Autocast], None]
 """Changes the `dtypes` that inputs are to be cast to, or the `options`."""
+
+
+Label: TypeAlias = int | str | None
+"""Names the axes of a call's arrays that are split together. None keeps an axis whole."""
+
+Labels: TypeAlias = Sequence[Label]
+"""For an array's last axes, aligned as in broadcasting. An axis of size 1 is never split."""
+
+
+@dataclass(frozen=True)
+class Split:
+    """How a call can be spread over devices, in the manner of an einsum.
+
+    When a label is split, each device runs the operator on its shards of the axes that have it. A
+    result or an updated input that lacks the label is the sum of the devices' own.
+    """
+
+    inputs: Mapping[str, Labels]
+    """One that is left out stays whole."""
+    results: Sequence[Labels]
+    """More may be listed than the call has."""
+    options: Mapping[str, Labels] = field(default_factory=dict)
+    """For those that hold a shape, which each device gets its shard of."""
+    grouped: tuple[Label, ...] = ()
+    """Labels of axes that are multiples of one another, and so must be split into equal parts."""
+    merge: Callable[[Array], Array] | None = None
+    """In place of the sum: makes the result of the devices' own, which are stacked on axis 0."""
+    has_caches: bool = False
+    """The updated inputs are too large to move. Devices that share a part write the same to it."""
+    plain: tuple[str, ...] = ()
+    """Inputs that may be plain tensors beside DTensors, and are then the same on all devices."""
+
+
+Shapes: TypeAlias = Mapping[str, Shape]
+Named: TypeAlias = Mapping[str, Any]
+
+ShardingRule: TypeAlias = Callable[[Shapes, Named], Split]
+"""Takes the shapes of the inputs that are given, and the options, of a call that is valid."""
+
+
+def numbered(count: int) -> tuple[Label, ...]:
+    """Labels for axes that broadcast: each is its place from the last."""
+    return tuple(range(-count, 0))
+
+
+def broadcast_labels(shapes: Shapes) -> tuple[Label, ...]:
+    return numbered(max(map(len, shapes.values())))

@@ -6,7 +6,16 @@ from typing import Any, Literal
 from warpfuse.arrays import SIXTEEN_BIT, Array, Arrays, Options, Shape, dtype_name, dtype_of
 from warpfuse.biases import BIASES, bias_pair, padded_to_a_pair
 from warpfuse.declaration import Operator
-from warpfuse.rules import Autocast, Batch, FusedGradient, Pullback
+from warpfuse.rules import (
+    Autocast,
+    Batch,
+    FusedGradient,
+    Named,
+    Pullback,
+    Shapes,
+    Split,
+    broadcast_labels,
+)
 
 
 def _backward_shapes(grad: Shape, *arguments: Any) -> list[Shape]:
@@ -59,6 +68,15 @@ def _batch_backward(batch: Batch) -> Arrays:
     return grad_x, *(grad.reshape((batch.size, *shape)) for grad, shape in pairs)
 
 
+def _split(shapes: Shapes, options: Named) -> Split:
+    """Forward and backward. Everything broadcasts against the rows, which stay whole."""
+    labels = list(broadcast_labels(shapes))
+    if labels:
+        labels[options["axis"]] = None
+    bias_shapes = {f"{name}_shape": labels for name in BIASES if f"{name}_shape" in options}
+    return Split(dict.fromkeys(shapes, labels), [labels] * 3, bias_shapes)
+
+
 def _autocast(call: Autocast) -> None:
     """x keeps its dtype, since the arithmetic is float32's anyway."""
     for name in BIASES:
@@ -72,6 +90,7 @@ _SOFTMAX = Operator(
     lambda x, *_: [x],
     batching=lambda batch: _run_on_rows(batch, batch.aligned("x")),
     gradient=FusedGradient(_prepare_gradient, inputs=("x", *BIASES)),
+    sharding=_split,
     autocast=_autocast,
 )
 _SOFTMAX_BACKWARD = Operator(
@@ -79,6 +98,7 @@ _SOFTMAX_BACKWARD = Operator(
     _backward_shapes,
     batching=_batch_backward,
     results=("grad_x", "grad_bias", "grad_second_bias"),
+    sharding=_split,
 )
 
 

@@ -8,7 +8,13 @@ from warpfuse.arrays import SIXTEEN_BIT, Array, dtype_name
 from warpfuse.declaration import Operator
 from warpfuse.rules import Autocast, Gradient
 from warpfuse.shapes import Axes
-from warpfuse.vector_rules import batching, result_shapes, selection_gradients, sum_gradients
+from warpfuse.vector_rules import (
+    batching,
+    result_shapes,
+    selection_gradients,
+    sharding,
+    sum_gradients,
+)
 
 
 def _autocast_sum(call: Autocast) -> None:
@@ -19,30 +25,63 @@ def _autocast_sum(call: Autocast) -> None:
 
 
 def _declare_sum(name: str, gradient: Gradient) -> Operator:
-    return Operator(name, result_shapes.total, batching.reduction, gradient, autocast=_autocast_sum)
+    return Operator(
+        name,
+        result_shapes.total,
+        batching.reduction,
+        gradient,
+        sharding=sharding.total,
+        autocast=_autocast_sum,
+    )
 
 
 def _declare_located_peak(name: str, gradient: Gradient) -> Operator:
     return Operator(
-        name, result_shapes.located_peak, batching.reduction, gradient, results=("value", "index")
+        name,
+        result_shapes.located_peak,
+        batching.reduction,
+        gradient,
+        results=("value", "index"),
+        sharding=sharding.located_peak,
     )
 
 
 def _declare_elementwise(name: str, gradient: Gradient | None) -> Operator:
-    return Operator(name, result_shapes.elementwise, batching.elementwise, gradient)
+    return Operator(
+        name,
+        result_shapes.elementwise,
+        batching.elementwise,
+        gradient,
+        sharding=sharding.elementwise,
+    )
+
+
+def _declare_peak(name: str, gradient: Gradient) -> Operator:
+    return Operator(
+        name, result_shapes.peak, batching.reduction, gradient, sharding=sharding.peak(name)
+    )
+
+
+def _declare_scan(name: str, gradient: Gradient, **more: Any) -> Operator:
+    return Operator(
+        name,
+        result_shapes.scan,
+        batching.along_axis,
+        gradient,
+        sharding=sharding.along_axis,
+        **more,
+    )
 
 
 _SUM = _declare_sum("sum", sum_gradients.SUM)
 _DOT = _declare_sum("dot", sum_gradients.DOT)
 _INNER = _declare_sum("inner", sum_gradients.INNER)
 _WEIGHTED_INNER = _declare_sum("weighted_inner", sum_gradients.WEIGHTED_INNER)
-_MIN = Operator("min", result_shapes.peak, batching.reduction, selection_gradients.MIN)
-_MAX = Operator("max", result_shapes.peak, batching.reduction, selection_gradients.MAX)
+_MIN = _declare_peak("min", selection_gradients.MIN)
+_MAX = _declare_peak("max", selection_gradients.MAX)
 _MAX_LOC = _declare_located_peak("max_loc", selection_gradients.LOCATED_PEAK)
 _ABS_MAX_LOC = _declare_located_peak("abs_max_loc", selection_gradients.ABS_MAX_LOC)
-_CUMSUM = Operator(
-    "cumsum", result_shapes.scan, batching.along_axis, sum_gradients.CUMSUM, autocast=_autocast_sum
-)
+_CUMSUM = _declare_scan("cumsum", sum_gradients.CUMSUM, autocast=_autocast_sum)
 _SQUARED_NORM = _declare_elementwise("squared_norm", sum_gradients.SQUARED_NORM)
 _CORRELATE = _declare_elementwise("correlate", sum_gradients.CORRELATE)
 _MULTIPLY_AND_ADD = Operator(
@@ -50,9 +89,15 @@ _MULTIPLY_AND_ADD = Operator(
     lambda *_: [],
     lambda batch: batch.run(batch.aligned("x")),
     sum_gradients.MULTIPLY_AND_ADD,
+    sharding=sharding.elementwise,
 )
 _TAKE = Operator(
-    "take", result_shapes.take, batching.take, selection_gradients.TAKE, checks_values=True
+    "take",
+    result_shapes.take,
+    batching.take,
+    selection_gradients.TAKE,
+    sharding=sharding.take,
+    checks_values=True,
 )
 _THRESHOLD_AND_CLUSTER = Operator(
     "threshold_and_cluster",
@@ -60,17 +105,19 @@ _THRESHOLD_AND_CLUSTER = Operator(
     batching.along_axis,
     selection_gradients.THRESHOLD_AND_CLUSTER,
     results=("values", "indices", "count"),
+    sharding=sharding.along_axis,
 )
 
 # Only the rules run these.
 _declare_located_peak("min_loc", selection_gradients.LOCATED_PEAK)
 _declare_elementwise("sign", gradient=None)
-Operator("reverse_cumsum", result_shapes.scan, batching.along_axis, sum_gradients.REVERSE_CUMSUM)
+_declare_scan("reverse_cumsum", sum_gradients.REVERSE_CUMSUM)
 Operator(
     "take_along_axis",
     result_shapes.take_along_axis,
     batching.indexed_along_axis,
     selection_gradients.TAKE_ALONG_AXIS,
+    sharding=sharding.take_along_axis,
     checks_values=True,
 )
 Operator(
@@ -78,6 +125,7 @@ Operator(
     result_shapes.scatter_add,
     batching.indexed_along_axis,
     selection_gradients.SCATTER_ADD,
+    sharding=sharding.scatter_add,
 )
 
 

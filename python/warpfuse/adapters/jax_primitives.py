@@ -6,7 +6,6 @@ inside a kernel instead of being stored for each example. A bilinear operator ne
 call, which is its own derivative and can be transposed for either factor.
 """
 
-import importlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -17,7 +16,7 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from warpfuse.adapters import jax_ffi, transforms
+from warpfuse.adapters import jax_ffi, jax_sharding, transforms
 from warpfuse.adapters.jax_ffi import CustomCall
 from warpfuse.arrays import Array, Arrays, Options, Views, dtype_of, is_complex, is_differentiable
 from warpfuse.declaration import Operator
@@ -48,32 +47,20 @@ class _Record:
 def bind(op: Operator, inputs: Arrays, options: Options) -> Arrays:
     """The results, and then the new values of what the operator updates."""
     jax_ffi.describe(op, inputs, options)
-    operands = _varying_alike([_gathered(x) for x in inputs if x is not None])
-    return tuple(_call.bind(*operands, call=CustomCall.of(op, inputs, options)))
+    call, operands = CustomCall.of(op, inputs, options), [x for x in inputs if x is not None]
+    types = list(map(jax.typeof, operands))
+    if any(map(jax_sharding.is_explicitly_sharded, types)):
+        return tuple(jax_sharding.over_explicit_axes(bind, call, tuple(types))(*operands))
+    return tuple(_call.bind(*_varying_alike(operands, types), call=call))
 
 
-def _gathered(array: Array) -> Array:
-    """XLA would gather it anyway. Doing so here gives its gradient the sharding that it had."""
-    sharding = jax.typeof(array).sharding
-    if not any(sharding.spec):
-        return array
-    if hasattr(jax.sharding, "reshard"):
-        return jax.sharding.reshard(array, _replicated(sharding))
-    return importlib.import_module("jax.experimental.shard").reshard(array, _replicated(sharding))
-
-
-def _replicated(sharding: Any) -> Any:
-    return jax.sharding.NamedSharding(sharding.mesh, jax.sharding.PartitionSpec())
-
-
-def _varying_axes(array: Array) -> frozenset[Any]:
-    kind = jax.typeof(array)
+def _varying_axes(kind: Any) -> frozenset[Any]:
     return frozenset(kind.mat.varying if hasattr(kind, "mat") else kind.vma)
 
 
-def _varying_alike(operands: list[Array]) -> list[Array]:
+def _varying_alike(operands: list[Array], types: list[Any]) -> list[Array]:
     """Under `shard_map`, this is what sums a replicated operand's gradient over the devices."""
-    varying = [_varying_axes(x) for x in operands]
+    varying = list(map(_varying_axes, types))
     for i, own in enumerate(varying):
         if missing := tuple(frozenset().union(*varying) - own):
             operands[i] = (
@@ -86,13 +73,17 @@ def _varying_alike(operands: list[Array]) -> list[Array]:
 
 @lru_cache(maxsize=1024)
 def _compiled(call: CustomCall) -> Any:
-    return jax.jit(call.emit)
+    def run(*operands: Array) -> Any:
+        is_traced = not jax.config.jax_disable_jit
+        return _call.bind(*operands, call=call) if is_traced else call.emit(*operands)
+
+    return jax.jit(run)
 
 
 def _result_types(*operands: Any, call: CustomCall) -> list[Any]:
     results, _ = jax_ffi.describe(call.op, call.spread(operands), call.options)
     like = operands[0]
-    whole = _replicated(like.sharding)
+    whole = jax.sharding.NamedSharding(like.sharding.mesh, jax.sharding.PartitionSpec())
     return [like.update(r.shape, r.dtype, weak_type=False, sharding=whole) for r in results]
 
 
@@ -197,7 +188,7 @@ def _refuse_forward_mode(*_: Any, record: _Record, **_params: Any) -> NoReturn:
 
 _call.def_impl(lambda *operands, call: _compiled(call)(*operands))
 _call.def_abstract_eval(_result_types)
-mlir.register_lowering(_call, mlir.lower_fun(lambda *operands, call: call.emit(*operands)))
+mlir.register_lowering(_call, jax_sharding.lower)
 batching.primitive_batchers[_call] = _batch
 ad.primitive_jvps[_call] = _linearise
 ad.primitive_transposes[_call] = _transpose_bilinear

@@ -11,7 +11,7 @@ from torch._subclasses.fake_tensor import is_fake
 from torch.autograd import forward_ad
 
 from warpfuse.adapters import transforms
-from warpfuse.arrays import Array, Arrays, Options, Views, dtype_of
+from warpfuse.arrays import Array, Arrays, Options, Shape, Views, dtype_of
 from warpfuse.declaration import Operator
 from warpfuse.rules import Pullback
 from warpfuse.shapes import is_one
@@ -24,6 +24,19 @@ def _is_column_major(tensor: Array) -> bool:
     return len(strides) > 1 and is_one(strides[-2]) and not is_one(strides[-1])
 
 
+def is_dtensor(tensor: Array) -> bool:
+    """Without importing the class."""
+    return hasattr(type(tensor), "device_mesh")
+
+
+def _reshape(tensor: Array, shape: Shape) -> Array:
+    if not is_dtensor(tensor):
+        return tensor.reshape(shape)
+    from warpfuse.adapters import torch_placements
+
+    return torch_placements.reshape(tensor, shape)
+
+
 VIEWS = Views(
     broadcast_to=lambda x, shape: x.expand(shape),
     moveaxis=torch.movedim,
@@ -33,6 +46,7 @@ VIEWS = Views(
     ),
     stack=torch.stack,
     is_column_major=_is_column_major,
+    reshape=_reshape,
 )
 
 

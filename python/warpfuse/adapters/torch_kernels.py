@@ -22,29 +22,33 @@ Overload = Any
 _AUTOCAST_KEYS = DispatchKeySet(DispatchKey.AutocastCPU) | DispatchKeySet(DispatchKey.AutocastCUDA)
 
 
-def _split(op: Operator, arguments: tuple[Any, ...]) -> tuple[Arrays, Options, Array]:
+def overload_named(name: str) -> Overload:
+    return getattr(torch.ops.warpfuse, name).default
+
+
+def split(op: Operator, arguments: tuple[Any, ...]) -> tuple[Arrays, Options, Array]:
     inputs, rest = arguments[: len(op.inputs)], arguments[len(op.inputs) :]
     return inputs, rest[: len(op.options)], rest[-1] if len(rest) > len(op.options) else None
 
 
-def _shapes_of(inputs: Arrays) -> list[Shape | None]:
+def shapes_of(inputs: Arrays) -> list[Shape | None]:
     return [None if tensor is None else list(tensor.shape) for tensor in inputs]
 
 
 def _result_shapes(op: Operator, inputs: Arrays, options: Options) -> list[Shape]:
     if op.shapes is None:
         return torch_symbols.specialised_shapes(op, inputs, options)
-    return op.shapes(*_shapes_of(inputs), *options)
+    return op.shapes(*shapes_of(inputs), *options)
 
 
-def _as_returned(op: Operator, results: Arrays, new_values: Arrays = ()) -> Any:
+def as_returned(op: Operator, results: Arrays, new_values: Arrays = ()) -> Any:
     """A schema has a fixed number of results, so an empty tensor stands for one not asked for."""
     left_out = op.result_names[len(results) :] if results else ()
     returned = (*results, *(results[0].new_empty(0) for _ in left_out), *new_values)
     return returned if len(returned) > 1 else returned[0] if returned else None
 
 
-def _listed(returned: Any) -> Arrays:
+def listed(returned: Any) -> Arrays:
     if returned is None:
         return ()
     return (returned,) if isinstance(returned, torch.Tensor) else tuple(returned)
@@ -53,53 +57,64 @@ def _listed(returned: Any) -> Arrays:
 def results_of(op: Operator, returned: Any, inputs: Arrays, options: Options) -> Arrays:
     """Without the stand-ins, or a twin's new values."""
     count = len(_result_shapes(op, inputs, options)) if op.more_results else op.result_count
-    return _listed(returned)[:count]
+    return listed(returned)[:count]
 
 
 def run(op: Operator, *arguments: Any) -> Any:
-    inputs, options, out = _split(op, arguments)
+    inputs, options, out = split(op, arguments)
     result = torch_eager.call(op, inputs, options, out)
     if out is not None or not op.result_count:
         return None
-    return _as_returned(op, result) if op.more_results else result
+    return as_returned(op, result) if op.more_results else result
+
+
+def result_types(
+    op: Operator, inputs: Arrays, options: Options, out: Array
+) -> tuple[list[Any], list[Shape]]:
+    """Checks a call, and gives its results' dtypes and shapes."""
+    dtypes = torch_symbols.result_dtypes(op, inputs, shapes_of(inputs), options, out is not None)
+    if out is not None and len(dtypes) != 1:
+        raise TypeError(
+            f"{op.public_name}: out is given, but the call has {len(dtypes)} results; expected one"
+        )
+    return [getattr(torch, dtype) for dtype in dtypes], _result_shapes(op, inputs, options)
 
 
 def describe(op: Operator, *arguments: Any) -> Any:
-    inputs, options, out = _split(op, arguments)
-    dtypes = torch_symbols.result_dtypes(op, inputs, _shapes_of(inputs), options, out is not None)
+    inputs, options, out = split(op, arguments)
+    dtypes, shapes = result_types(op, inputs, options, out)
     if out is not None:
-        if len(dtypes) != 1:
-            raise TypeError(
-                f"{op.public_name}: out is given, but the call has {len(dtypes)} results; "
-                "expected one"
-            )
         return None
     results = tuple(
-        inputs[0].new_empty(shape, dtype=getattr(torch, dtype))
-        for dtype, shape in zip(dtypes, _result_shapes(op, inputs, options), strict=True)
+        inputs[0].new_empty(shape, dtype=dtype) for dtype, shape in zip(dtypes, shapes, strict=True)
     )
-    return _as_returned(op, results)
+    return as_returned(op, results)
 
 
 def on_copies(op: Operator, kernel: Callable[..., Any], *arguments: Any) -> Any:
     """Returns `kernel`'s results, and then what it would have written to its arguments."""
-    inputs, options, out = _split(op, arguments)
+    inputs, options, out = split(op, arguments)
     copies = [
         x.clone(memory_format=torch.contiguous_format) if i in op.updated else x
         for i, x in enumerate(inputs)
     ]
     like = torch.clone if op.reads_out else torch.empty_like
     fresh = None if out is None else like(out, memory_format=torch.contiguous_format)
-    returned = kernel(*copies, *options, *_listed(fresh))
-    return _as_returned(op, _listed(returned), tuple(op.written(copies, fresh)))
+    returned = kernel(*copies, *options, *listed(fresh))
+    return as_returned(op, listed(returned), tuple(op.written(copies, fresh)))
 
 
 def differentiate(op: Operator, overload: Overload, keys: DispatchKeySet, *arguments: Any) -> Any:
-    inputs, options, _ = _split(op, arguments)
+    inputs, options, _ = split(op, arguments)
     if not op.factors:
         torch_autograd.refuse_tangents(op, inputs)
     if not (torch_autograd.needs_gradient(inputs) or torch_autograd.has_tangents(inputs)):
         return _below_autograd(overload, keys, arguments)
+
+    if any(map(torch_autograd.is_dtensor, inputs)):
+        from warpfuse.adapters.torch_placements import with_trained_replicated
+
+        inputs = with_trained_replicated(inputs)
 
     def compute(_op: Operator, inputs: Arrays, options: Options) -> Any:
         # Recording turns both modes off, but torch.func's outer levels have yet to see the call.
@@ -113,7 +128,7 @@ def differentiate(op: Operator, overload: Overload, keys: DispatchKeySet, *argum
 def differentiate_write(
     op: Operator, overload: Overload, twin: Overload, keys: DispatchKeySet, *arguments: Any
 ) -> Any:
-    inputs, _, out = _split(op, arguments)
+    inputs, _, out = split(op, arguments)
     torch_autograd.refuse_tangents(op, (*inputs, out))
     needs_gradient = torch_autograd.needs_gradient((*inputs, out))
     if needs_gradient and out is not None:
@@ -140,16 +155,16 @@ def _below_autograd(overload: Overload, keys: DispatchKeySet, arguments: tuple[A
 
 def write_through_copies(op: Operator, twin: Overload, *arguments: Any) -> Any:
     """`copy_` knows all about writing to leaves, views and torch.func's wrappers."""
-    inputs, _, out = _split(op, arguments)
+    inputs, _, out = split(op, arguments)
     targets = op.written(inputs, out)
-    returned = _listed(twin(*arguments))
+    returned = listed(twin(*arguments))
     for i, target in enumerate(targets):
         target.copy_(returned[i - len(targets)])
-    return _as_returned(op, returned[: -len(targets)])
+    return as_returned(op, returned[: -len(targets)])
 
 
 def batch(op: Operator, overload: Overload, _info: Any, axes: Any, *arguments: Any) -> Any:
-    inputs, options, out = _split(op, arguments)
+    inputs, options, out = split(op, arguments)
     if out is not None:
         raise RuntimeError(f"{op.public_name}: out= does not work under vmap; use the result")
     # Autocast's own kernel comes later, after the checks, and only if the rule runs this operator.
@@ -162,13 +177,13 @@ def batch(op: Operator, overload: Overload, _info: Any, axes: Any, *arguments: A
     torch_symbols.result_dtypes(op, inputs, examples, options)
 
     def run_once(inputs: Arrays, options: Options) -> Arrays:
-        returned = _listed(overload(*inputs, *options))
+        returned = listed(overload(*inputs, *options))
         new_values = returned[len(returned) - len(op.updated) :]
         return *results_of(op, returned, inputs, options), *new_values
 
     outputs = transforms.run_batched(op, run_once, inputs, axes, options, VIEWS)
     count = len(outputs) - len(op.updated)
-    returned = _as_returned(op, outputs[:count], outputs[count:])
+    returned = as_returned(op, outputs[:count], outputs[count:])
     if isinstance(returned, torch.Tensor):
         return returned, 0
     stand_ins = range(count, len(returned) - len(op.updated))
@@ -188,7 +203,7 @@ def cast_if_enabled(op: Operator, inputs: Arrays, options: Options) -> tuple[Arr
 
 
 def autocast(op: Operator, overload: Overload, device: str, *arguments: Any) -> Any:
-    inputs, options, _ = _split(op, arguments)
+    inputs, options, _ = split(op, arguments)
     with torch._C._ExcludeDispatchKeyGuard(_AUTOCAST_KEYS):
         inputs, options = cast(op, inputs, options, device)
         return overload(*inputs, *options)

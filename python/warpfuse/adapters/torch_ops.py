@@ -6,6 +6,7 @@ values after its results. `<its name>_in_bases` is for compilers: see torch_view
 """
 
 import operator
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -15,7 +16,7 @@ from torch._subclasses.functional_tensor import FunctionalTensorMode
 
 from warpfuse.adapters import torch_autograd, torch_views, transforms
 from warpfuse.adapters import torch_kernels as kernels
-from warpfuse.adapters.torch_kernels import Overload
+from warpfuse.adapters.torch_kernels import Overload, overload_named
 from warpfuse.arrays import Array, Arrays, Options
 from warpfuse.declaration import DECLARED, Operator
 
@@ -42,6 +43,8 @@ _SCHEMA_TYPES = {
 
 def call(op: Operator, inputs: Arrays, options: Options, out: Array) -> Any:
     op.check_arrays(inputs, out, torch.Tensor, "PyTorch")
+    if "torch.distributed.tensor" in sys.modules:
+        from warpfuse.adapters import torch_dtensor  # noqa: F401 (registers its handlers)
     for i, value in enumerate(options):
         if isinstance(value, torch.Tensor):
             _refuse_derivative(op, op.option_names[i], value)
@@ -55,9 +58,9 @@ def call(op: Operator, inputs: Arrays, options: Options, out: Array) -> Any:
         and torch.compiler.is_compiling()
         and any(t is not None and t.is_complex() for t in (*inputs, out))
     ):
-        returned = kernels.write_through_copies(op, _overload(f"{name}_copy"), *arguments)
+        returned = kernels.write_through_copies(op, overload_named(f"{name}_copy"), *arguments)
     else:
-        returned = _overload(name)(*arguments)
+        returned = overload_named(name)(*arguments)
     if out is not None or not op.result_count:
         return written[-1]
     return kernels.results_of(op, returned, inputs, options) if op.more_results else returned
@@ -68,10 +71,6 @@ def _refuse_derivative(op: Operator, name: str, option: Array) -> None:
     if option.requires_grad:
         raise TypeError(f"{op.public_name}: {name} requires a gradient, but would get none")
     torch_autograd.refuse_tangents(op, (option,))
-
-
-def _overload(name: str) -> Overload:
-    return getattr(torch.ops.warpfuse, name).default
 
 
 def _to_schema(value: Any, option_type: str) -> Any:
@@ -93,7 +92,7 @@ def _define(
     for device in ("CPU", "CUDA"):
         _LIBRARY.impl(name, run, device)
     torch.library.register_fake(f"warpfuse::{name}", describe, lib=_LIBRARY)
-    return _overload(name)
+    return overload_named(name)
 
 
 def _add_transforms(op: Operator, overload: Overload) -> None:

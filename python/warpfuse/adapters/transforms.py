@@ -28,7 +28,7 @@ def given(op: Operator, inputs: Sequence[Any]) -> dict[str, Any]:
     return {name: x for name, x in zip(op.input_names, inputs, strict=True) if x is not None}
 
 
-def _named_options(op: Operator, options: Options) -> dict[str, Any]:
+def named_options(op: Operator, options: Options) -> dict[str, Any]:
     return dict(zip(op.option_names, options, strict=True))
 
 
@@ -62,7 +62,7 @@ class _Record:
             dict(zip(self.saved_names, saved, strict=True)),
             self.shapes,
             self.dtypes,
-            _named_options(self.op, self.options),
+            named_options(self.op, self.options),
             self.views,
         )
         found = self.op.gradient.rule(backward)
@@ -190,13 +190,13 @@ def run_batched(
         raise NotImplementedError(f"{op.public_name}: this operator does not work under vmap")
     arrays, axes = given(op, inputs), given(op, batch_axes)
     arrays |= {name: views.moveaxis(arrays[name], axis, 0) for name, axis in axes.items()}
-    named_options = _named_options(op, options)
+    named = named_options(op, options)
 
     def run_with(replaced: dict[str, Array], **changes: Any) -> Arrays:
-        return run(tuple(map(replaced.get, op.input_names)), (*(named_options | changes).values(),))
+        return run(tuple(map(replaced.get, op.input_names)), (*(named | changes).values(),))
 
     size = arrays[next(iter(axes))].shape[0]
-    return op.batching(Batch(size, arrays, frozenset(axes), named_options, views, run_with))
+    return op.batching(Batch(size, arrays, frozenset(axes), named, views, run_with))
 
 
 def autocast(
@@ -206,7 +206,7 @@ def autocast(
     if op.autocast is None:
         return inputs, options
     dtypes = {name: dtype_of(x) for name, x in given(op, inputs).items()}
-    call = Autocast(device, dtype, dict(dtypes), _named_options(op, options))
+    call = Autocast(device, dtype, dict(dtypes), named_options(op, options))
     op.autocast(call)
     if call.dtypes != dtypes:
         inputs = tuple(

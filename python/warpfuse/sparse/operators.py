@@ -2,7 +2,8 @@
 
 from warpfuse.declaration import Operator
 from warpfuse.matmul_rules import autocast_narrower
-from warpfuse.sparse.rules import batching, gradients, result_shapes
+from warpfuse.sparse.rules import batching, gradients, result_shapes, sharding
+from warpfuse.vector_rules import sharding as vector_sharding
 from warpfuse.vector_rules.batching import reduction
 from warpfuse.vector_rules.result_shapes import total
 
@@ -13,6 +14,7 @@ MATMUL = Operator(
     result_shapes.matmul,
     batching.matmul,
     gradients.MATMUL,
+    sharding=sharding.matmul,
     autocast=autocast_narrower,
     checks_values=True,
 )
@@ -21,6 +23,7 @@ SDDMM = Operator(
     result_shapes.sddmm,
     batching.sddmm,
     gradients.SDDMM,
+    sharding=sharding.sddmm,
     autocast=autocast_narrower,
     checks_values=True,
 )
@@ -29,14 +32,18 @@ TODENSE = Operator(
     result_shapes.todense,
     batching.dense_pair,
     gradients.TODENSE,
+    sharding=sharding.todense,
     checks_values=True,
 )
-PICK = Operator("sparse_pick", result_shapes.pick, batching.dense_pair, gradients.PICK)
+PICK = Operator(
+    "sparse_pick", result_shapes.pick, batching.dense_pair, gradients.PICK, sharding=sharding.pick
+)
 FROMDENSE = Operator(
     "sparse_fromdense",
     result_shapes.fromdense,
     batching.fromdense,
     results=("data", "rows", "columns", "count"),
+    sharding=sharding.fromdense,
 )
 ROWS = Operator("sparse_rows", result_shapes.rows, batching.one_by_one)
 COMPRESS = Operator(
@@ -48,4 +55,11 @@ COMPRESS = Operator(
 )
 
 # The gradients' sum over a batch, always with keepdims. Unlike `sum`, it has forward mode.
-Operator("unbroadcast", total, reduction, gradients.UNBROADCAST, runs="sum")
+Operator(
+    "unbroadcast",
+    total,
+    reduction,
+    gradients.UNBROADCAST,
+    sharding=vector_sharding.total,
+    runs="sum",
+)

@@ -1,1 +1,1 @@
-"""The shape, batching and gradient rules that vector.py's declarations name."""
+"""The shape, batching, gradient and sharding rules that vector.py's declarations name."""

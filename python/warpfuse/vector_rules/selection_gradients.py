@@ -3,63 +3,60 @@
 import math
 
 from warpfuse import shapes
-from warpfuse.arrays import Array, Shape
+from warpfuse.arrays import Array
 from warpfuse.declaration import run
 from warpfuse.rules import Backward, Gradient
 
 
-def _scattered(grad: Array, indices: Array, outer: Shape, length: int) -> Array:
-    """`grad` is seen as [outer[0], picks, outer[1]], and the result is [outer[0], length, ...]."""
-    picks = grad.reshape((outer[0], indices.shape[1], outer[1]))
-    return run("scatter_add", picks, indices, length=length, axis=1)
-
-
-def _around_axis(call: Backward) -> tuple[Shape, int]:
-    before, length, after = shapes.around(call.shapes["x"], call.options["axis"])
-    return (math.prod(before), math.prod(after)), length
-
-
 def _take(call: Backward) -> dict[str, Array]:
-    indices = call.saved["indices"]
-    in_a_row = indices.reshape((1, math.prod(indices.shape), 1))
-    return {"x": _scattered(call.grads[0], in_a_row, *_around_axis(call)).reshape(call.shapes["x"])}
+    before, length, after = shapes.around(call.shapes["x"], call.options["axis"])
+    indices, reshape = call.saved["indices"], call.views.reshape
+    count = math.prod(indices.shape)
+    picks = reshape(call.grads[0], (*before, count, *after))
+    in_a_row = reshape(indices, (*[1] * len(before), count, *[1] * len(after)))
+    series = run("scatter_add", picks, in_a_row, length=length, axis=len(before))
+    return {"x": series.reshape(call.shapes["x"])}
 
 
 def _threshold_and_cluster(call: Backward) -> dict[str, Array]:
     """The index of an unused slot, -1, names an extra element that is then dropped."""
-    outer, length = _around_axis(call)
-    _, windows, _ = shapes.around(call.grads[0].shape, call.options["axis"])
-    indices = call.saved["indices"].reshape((outer[0], windows, outer[1]))
-    padded = _scattered(call.grads[0], indices, outer, length + 1)
-    return {"x": padded[:, :length].reshape(call.shapes["x"])}
+    before, length, _ = shapes.around(call.shapes["x"], call.options["axis"])
+    axis = len(before)
+    padded = run("scatter_add", call.grads[0], call.saved["indices"], length=length + 1, axis=axis)
+    return {"x": padded[(*[slice(None)] * axis, slice(length))].reshape(call.shapes["x"])}
 
 
 class _Peaks:
-    """Sees x as [before, searched, after], with the searched axes gathered at the first of them."""
+    """Sees x as [*before, searched, *after], with the searched axes joined at the first of them.
+
+    The other axes stay apart, so that those of a sharded array stay sharded.
+    """
 
     def __init__(self, call: Backward) -> None:
         self.views = call.views
         shape = call.shapes["x"]
         self.axes = shapes.listed_axes(call.options["axis"], len(shape))
-        first = self.axes[0] if self.axes else 0
+        self.first = first = self.axes[0] if self.axes else 0
         self.gathered_axes = list(range(first, first + len(self.axes)))
-        searched = [shape[axis] for axis in self.axes]
-        after = [shape[axis] for axis in range(first, len(shape)) if axis not in self.axes]
-        self.gathered_shape = (*shape[:first], *searched, *after)
-        self.outer = (math.prod(shape[:first]), math.prod(after))
-        self.length = math.prod(searched)
+        self.searched = [shape[axis] for axis in self.axes]
+        self.before = shape[:first]
+        self.after = [shape[axis] for axis in range(first, len(shape)) if axis not in self.axes]
+        self.length = math.prod(self.searched)
+
+    def _seen(self, array: Array, *searched: int) -> Array:
+        return self.views.reshape(array, (*self.before, *searched, *self.after))
 
     def column(self, result: Array) -> Array:
-        return result.reshape((self.outer[0], 1, self.outer[1]))
+        return self._seen(result, 1)
 
     def picked(self, x: Array, index: Array) -> Array:
-        gathered = self.views.moveaxis(x, self.axes, self.gathered_axes)
-        series = gathered.reshape((self.outer[0], self.length, self.outer[1]))
-        return run("take_along_axis", series, self.column(index), axis=1)
+        series = self._seen(self.views.moveaxis(x, self.axes, self.gathered_axes), self.length)
+        return run("take_along_axis", series, self.column(index), axis=self.first)
 
     def placed(self, grad: Array, index: Array) -> dict[str, Array]:
-        series = _scattered(grad, self.column(index), self.outer, self.length)
-        gathered = series.reshape(self.gathered_shape)
+        picks = self.column(grad), self.column(index)
+        series = run("scatter_add", *picks, length=self.length, axis=self.first)
+        gathered = self._seen(series, *self.searched)
         return {"x": self.views.moveaxis(gathered, self.gathered_axes, self.axes)}
 
 

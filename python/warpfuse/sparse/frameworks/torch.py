@@ -19,6 +19,7 @@ from torch.utils import _pytree
 from torch.utils._python_dispatch import _disable_current_modes
 
 from warpfuse.adapters.eager import numpy_dtype_named
+from warpfuse.adapters.torch_autograd import is_dtensor
 from warpfuse.arrays import Array, dtype_of
 from warpfuse.sparse import pytrees
 from warpfuse.sparse.frameworks import Framework
@@ -86,7 +87,8 @@ class _PyTorch(Framework):
 
     def to_host(self, array: Array) -> np.ndarray[Any, Any]:
         with self.untraced():
-            host = array.detach().resolve_conj().resolve_neg().cpu()
+            whole = array.full_tensor() if is_dtensor(array) else array
+            host = whole.detach().resolve_conj().resolve_neg().cpu()
             if host.dtype == torch.bfloat16:
                 host = host.view(torch.int16)
             return np.asarray(host.numpy()).view(numpy_dtype_named(dtype_of(array)))
