@@ -1,0 +1,1 @@
+"""Several devices. test_devices.py starts the processes that run the on_* modules."""
