@@ -36,14 +36,6 @@ class Views:
     reshape: Callable[[Array, Shape], Array] = lambda array, shape: array.reshape(shape)
     """For a reshape that joins or cuts axes, which a sharded array's own may refuse."""
 
-    def cast_gradient(self, gradient: Array, dtype: str) -> Array:
-        """To that of its input, which may have been promoted."""
-        own_dtype = dtype_of(gradient)
-        if own_dtype == dtype:
-            return gradient
-        drops_imaginary = is_complex(own_dtype) and not is_complex(dtype)
-        return self.astype(gradient.real if drops_imaginary else gradient, dtype)
-
 
 def checked_shape(operator: str, argument: str, array: Array) -> tuple[int, ...]:
     """For a function that looks at a shape before an operator has seen the argument."""

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -102,10 +102,8 @@ class Operator:
         """All are instances of `kind`, unless they are absent and may be."""
         for (name, role), array in zip((*self.inputs, ("out", "optional")), (*inputs, out)):  # noqa: B905 (Dynamo)
             if not isinstance(array, kind) and not (array is None and role == "optional"):
-                self.refuse_array(name, array, f"{framework} array, like the first argument")
-
-    def refuse_array(self, name: str, array: Any, expected: str) -> NoReturn:
-        adapters.refuse_array(self.public_name, name, array, expected)
+                expected = f"{framework} array, like the first argument"
+                adapters.refuse_array(self.public_name, name, array, expected)
 
 
 def run(name: str, *inputs: Array, **options: Any) -> Any:

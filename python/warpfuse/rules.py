@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from warpfuse.arrays import Array, Arrays, Options, Shape, Views
+from warpfuse.arrays import Array, Arrays, Options, Shape, Views, dtype_of, is_complex
+from warpfuse.shapes import broadcast_axes
 
 
 @dataclass(slots=True)
@@ -39,6 +40,16 @@ class Gradient:
     def inputs(self) -> tuple[str, ...]:
         """Those that have a gradient."""
         return tuple(self.saves)
+
+
+def like_input(views: Views, gradient: Array, shape: Shape, dtype: str) -> Array:
+    """A gradient, cast to the dtype of an input that was promoted, and broadcast to its shape."""
+    if (own := dtype_of(gradient)) != dtype:
+        drops_imaginary = is_complex(own) and not is_complex(dtype)
+        gradient = views.astype(gradient.real if drops_imaginary else gradient, dtype)
+    if gradient.ndim < len(shape) or broadcast_axes(gradient.shape, shape):
+        gradient = views.broadcast_to(gradient, shape)
+    return gradient
 
 
 Pullback: TypeAlias = Callable[..., Sequence[Array]]

@@ -181,9 +181,7 @@ def _transpose(
 
 
 def _refuse_forward_mode(*_: Any, record: _Record, **_params: Any) -> NoReturn:
-    raise NotImplementedError(
-        f"{record.op.public_name}: this operator has no forward-mode derivative; use reverse mode"
-    )
+    transforms.refuse_forward_mode(record.op)
 
 
 _call.def_impl(lambda *operands, call: _compiled(call)(*operands))

@@ -64,9 +64,7 @@ def has_tangents(tensors: Arrays) -> bool:
 def refuse_tangents(op: Operator, inputs: Arrays) -> None:
     """The dispatcher would drop them without a word."""
     if has_tangents(inputs):
-        raise NotImplementedError(
-            f"{op.public_name}: this operator has no forward-mode derivative; use reverse mode"
-        )
+        transforms.refuse_forward_mode(op)
 
 
 def recorded(op: Operator, compute: Compute, inputs: Arrays, options: Options) -> Any:

@@ -37,7 +37,7 @@ def shapes_of(inputs: Arrays) -> list[Shape | None]:
 
 def _result_shapes(op: Operator, inputs: Arrays, options: Options) -> list[Shape]:
     if op.shapes is None:
-        return torch_symbols.specialised_shapes(op, inputs, options)
+        return torch_symbols.specialised_shapes(op, inputs, shapes_of(inputs), options)
     return op.shapes(*shapes_of(inputs), *options)
 
 

@@ -24,10 +24,7 @@ def result_dtypes(
     """Also checks the call, as if the inputs had these shapes."""
     errors = []
     for example_shapes, example_options in _examples(op, shapes, options):
-        typed = tuple(
-            None if shape is None else (dtype_of(tensor), shape)
-            for tensor, shape in zip(inputs, example_shapes, strict=True)
-        )
+        typed = _typed(inputs, example_shapes)
         try:
             results, _ = op.native.describe(typed, example_options, out_given)
             return [dtype for dtype, _ in results]
@@ -36,11 +33,18 @@ def result_dtypes(
     raise errors[0]
 
 
-def specialised_shapes(op: Operator, inputs: Arrays, options: Options) -> list[Shape]:
+def specialised_shapes(
+    op: Operator, inputs: Arrays, shapes: list[Shape | None], options: Options
+) -> list[Shape]:
     """The results' shapes, in a trace that then serves only the present sizes."""
-    typed = tuple(None if x is None else (dtype_of(x), list(x.shape)) for x in inputs)
+    typed = _typed(inputs, shapes)
     results, _ = op.native.describe(*tree_map_only(torch.SymInt, int, (typed, options)))
     return [shape for _, shape in results]
+
+
+def _typed(inputs: Arrays, shapes: list[Shape | None]) -> tuple[Any, ...]:
+    pairs = zip(inputs, shapes, strict=True)
+    return tuple(None if shape is None else (dtype_of(tensor), shape) for tensor, shape in pairs)
 
 
 def _examples(op: Operator, shapes: list[Shape | None], options: Options) -> Iterator[Any]:

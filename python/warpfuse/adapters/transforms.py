@@ -17,8 +17,8 @@ from warpfuse.rules import (
     Gradient,
     Pullback,
     Transpose,
+    like_input,
 )
-from warpfuse.shapes import broadcast_axes
 
 Names: TypeAlias = tuple[str, ...]
 
@@ -36,6 +36,12 @@ def refuse_gradient(op: Operator) -> NoReturn:
     raise NotImplementedError(
         f"{op.public_name}: this operator has no gradient. If it is itself part of a "
         "gradient, then that second derivative is not available"
+    )
+
+
+def refuse_forward_mode(op: Operator) -> NoReturn:
+    raise NotImplementedError(
+        f"{op.public_name}: this operator has no forward-mode derivative; use reverse mode"
     )
 
 
@@ -67,16 +73,11 @@ class _Record:
         )
         found = self.op.gradient.rule(backward)
         return [
-            self._like_input(name, found[name]) if name in self.wanted else None
+            like_input(self.views, found[name], self.shapes[name], self.dtypes[name])
+            if name in self.wanted
+            else None
             for name in self.op.input_names
         ]
-
-    def _like_input(self, name: str, gradient: Array) -> Array:
-        gradient = self.views.cast_gradient(gradient, self.dtypes[name])
-        shape = self.shapes[name]
-        if gradient.ndim < len(shape) or broadcast_axes(gradient.shape, shape):
-            gradient = self.views.broadcast_to(gradient, shape)
-        return gradient
 
 
 @cache

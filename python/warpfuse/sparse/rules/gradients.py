@@ -5,7 +5,7 @@ So every gradient is again one of the four, to any order, and none is dense unle
 
 from warpfuse.arrays import Array, Shape
 from warpfuse.declaration import DECLARED, run
-from warpfuse.rules import Bilinear, Linear, Transpose
+from warpfuse.rules import Bilinear, Linear, Transpose, like_input
 from warpfuse.shapes import broadcast, broadcast_axes
 
 _PLANNED = ("rows", "columns", "plan", "transposed_plan")
@@ -21,9 +21,7 @@ def _fitted(call: Transpose, gradient: Array, shape: Shape) -> Array:
         )
     if gradient.ndim > len(shape):
         gradient = gradient.reshape(gradient.shape[gradient.ndim - len(shape) :])
-    gradient = call.views.cast_gradient(gradient, call.dtype)
-    if gradient.ndim < len(shape) or broadcast_axes(gradient.shape, shape):
-        gradient = call.views.broadcast_to(gradient, shape)
+    gradient = like_input(call.views, gradient, shape, call.dtype)
     return gradient if len(shape) == len(call.shape) else gradient.reshape(call.shape)
 
 
