@@ -2,8 +2,8 @@
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
 
 from warpfuse.bench.results import CaseResult, GroupResult, Run, Timing
 
@@ -23,6 +23,11 @@ class Series:
     @property
     def ratios(self) -> dict[int, float]:
         return {size: case.ratio for size, case in self.cases.items() if case.ratio is not None}
+
+    def only_multiples_of(self, unit: int) -> Self:
+        return replace(
+            self, cases={size: self.cases[size] for size in self.cases if size % unit == 0}
+        )
 
     def times(self, of: Callable[[CaseResult], Timing | None]) -> dict[int, float]:
         timings = {size: of(case) for size, case in self.cases.items()}

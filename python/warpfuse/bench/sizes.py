@@ -34,3 +34,9 @@ def without_spellings(case: Case, *prefixes: str) -> Case:
         name: how for name, how in case.spellings[TORCH].items() if not name.startswith(prefixes)
     }
     return replace(case, spellings={**case.spellings, TORCH: kept})
+
+
+def size_text(size: int) -> str:
+    """Of a power of two."""
+    unit = min((size.bit_length() - 1) // 10, 3)
+    return f"{size >> 10 * unit}{('', 'Ki', 'Mi', 'Gi')[unit]}"

@@ -24,6 +24,7 @@ WORD_COLUMNS = frozenset(
     | {"Series", "Sizes", "Which"}
 )
 SWEEP_BAR = 0.9  # a ratio under this is a loss beyond a brief timing's noise
+ALIGNED = 8  # so many elements of any dtype fill whole 16-byte accesses
 SLOWEST_SHOWN = 5  # at least
 
 
@@ -142,14 +143,14 @@ def series_row(series: Series) -> dict[str, str]:
     def step_text(step: Step | None) -> str:
         return f"{ratio_text(step.factor)} at {step.before} to {step.after}" if step else ABSENT
 
-    sizes, ratios = list(series.cases), series.ratios
+    sizes, ratios, aligned = list(series.cases), series.ratios, series.only_multiples_of(ALIGNED)
     worst = min(ratios, key=ratios.__getitem__, default=None)
     return {
         "Series": series.name,
         "Sizes": f"{series.axis} {sizes[0]} to {sizes[-1]}",
-        "Count": str(len(sizes)),
         "Worst ratio": ABSENT if worst is None else f"{ratio_text(ratios[worst])} at {worst}",
         "Largest step": step_text(series.largest_step(attrgetter("ours"))),
+        f"Among multiples of {ALIGNED}": step_text(aligned.largest_step(attrgetter("ours"))),
         "The peers' largest": step_text(series.largest_step(attrgetter("best_peer"))),
     }
 

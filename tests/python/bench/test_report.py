@@ -81,12 +81,17 @@ def test_the_overview_has_each_group_and_every_loss(report, run):
         r"| GPU | Vector | Host time | tiny | 6.0 | 4.0 | torch: x\*y | 0.667x |",
         "| GPU | Vector | Level | 2 of 3 | 0.980x |",
         "| GPU | Vector | sums | length 1 to 3, 6 | 3 | 0.50x at 1 |",
-        "| sums | length 1 to 6 | 6 | 0.50x at 1 | 2.55x at 3 to 4 | 1.00x at 1 to 2 |",
+        "| sums | length 1 to 6 | 0.50x at 1 | 2.55x at 3 to 4 | - | 1.00x at 1 to 2 |",
         "**A step**",
     ):
         assert expected in overview
     assert "| win |" not in overview
     assert re.findall(r"\| sum \[(\d)\]", page) == ["1", "2", "3", "6"]
+
+
+def test_the_step_among_aligned_sizes_is_shown_apart(report, run):
+    run.groups = [sizes(*[9.0] * 7, 2.0, *[8.0] * 7, 3.0)]
+    assert "| 4.50x at 7 to 8 | 1.50x at 8 to 16 |" in report(run)[0]
 
 
 @pytest.mark.parametrize(

@@ -14,9 +14,11 @@ from warpfuse.bench.charts.canvas import (
 )
 from warpfuse.bench.results import Run
 from warpfuse.bench.series import Series, series_in
+from warpfuse.bench.sizes import size_text
 
 WIDTH_INCHES, ROW_INCHES = 11, 2.6
 MOST_TICKS = 7
+MOST_BELOW, MOST_ABOVE = 4, 12
 
 
 def draw_sizes(run: Run) -> Any:
@@ -43,7 +45,9 @@ def _draw_series(panel: Any, series: Series) -> None:
     }
     line(ours, "warpfuse", OUR_COLOUR, marker=".", markersize=4, linewidth=1.3, zorder=3)
     peers = series.times(attrgetter("best_peer"))
-    line(peers, "best peer", PEER_COLOUR, marker=".", markersize=4, linewidth=1.3)
+    line(
+        peers, "best peer", PEER_COLOUR, marker=".", markersize=6, linewidth=2.2
+    )  # shows behind a tie
     line(floors, "floor", "black", linestyle="--", linewidth=0.8)
     step = series.largest_step(attrgetter("ours"))
     ends = {size: ours[size] for size in (step.before, step.after)} if step else {}
@@ -51,29 +55,26 @@ def _draw_series(panel: Any, series: Series) -> None:
     panel.set_title(series.name, loc="left", fontsize=9)
     panel.set_xlabel(series.axis, fontsize=9, labelpad=1)
     panel.spines[["top", "right"]].set_visible(False)
-    if times := [*ours.values(), *peers.values()]:
-        _scale(panel, list(series.cases), times, list(floors.values()))
+    if ours:
+        # A floor or a peer far from warpfuse's times would only flatten their steps.
+        times = [*ours.values(), *peers.values(), *floors.values()]
+        low = max(min(times), min(ours.values()) / MOST_BELOW)
+        high = min(max(times), max(ours.values()) * MOST_ABOVE)
+        _scale(panel, list(series.cases), low / 1.15, high * 1.15)
 
 
-def _scale(panel: Any, sizes: list[int], times: list[float], floors: list[float]) -> None:
+def _scale(panel: Any, sizes: list[int], low: float, high: float) -> None:
     from matplotlib.ticker import LogLocator
 
     panel.set_xscale("log", base=2)
     panel.set_yscale("log")
-    # Far below any time, the floor would only squeeze the lines together.
-    low, high = max(min(times + floors), min(times) / 4) / 1.15, max(times) * 1.15
     panel.set_ylim(low, high)
     exponents = range((min(sizes) - 1).bit_length(), max(sizes).bit_length())
     ticks = [2**exponent for exponent in exponents[:: math.ceil(len(exponents) / MOST_TICKS) or 1]]
-    panel.set_xticks(ticks, [_size_text(tick) for tick in ticks])
-    steps = (1,) if high > 300 * low else (1, 2, 5) if high > 6 * low else (1, 1.5, 2, 3, 5, 7)
+    panel.set_xticks(ticks, [size_text(tick) for tick in ticks])
+    steps = (1,) if high > 1000 * low else (1, 2, 5) if high > 12 * low else (1, 1.5, 2, 3, 5, 7)
     panel.yaxis.set_major_locator(LogLocator(subs=steps))
     panel.yaxis.set_major_formatter("{x:,g}")
     panel.minorticks_off()
     panel.tick_params(labelsize=8)
     panel.grid(color=GRID_COLOUR, linewidth=0.6)
-
-
-def _size_text(size: int) -> str:
-    unit = min((size.bit_length() - 1) // 10, 3)
-    return f"{size >> 10 * unit}{('', 'Ki', 'Mi', 'Gi')[unit]}"

@@ -43,13 +43,15 @@ CPU_METHOD = """\
 
 SIZES_METHOD = """\
 - **Sizes.** A series has every power of two in its range, the size on either side of it, one or
-  three sizes between powers, and both sides of the planners' main thresholds on an H100. Each is
-  checked like any case. It meets only the peers that compile nothing (NumPy, PyTorch's eager mode,
-  SciPy and cuSPARSE), so sizes are in no mean. On a GPU they have shorter graphs, fewer replays and
-  up to 32 input sets; on a CPU they are timed as cases in cache.
+  three sizes between powers, and both sides of the planners' main thresholds on an H100. Where a
+  total such as 16Mi (2^24) is fixed, the count of rows or matrices is rounded. A size is checked
+  like any case, but meets only the peers that compile nothing (NumPy, PyTorch's eager mode, SciPy
+  and cuSPARSE), so it is in no mean. On a GPU it has shorter graphs, fewer replays and up to 32
+  input sets; on a CPU it is timed as a case in cache.
 - **A step** compares two neighbouring sizes, and takes the floor as the measure of their work. The
   time may stay level, or change in proportion to the work. The step is the factor by which it falls
-  outside that range: the rise in time per unit of work, or the fall in time. 1.00 is no step."""
+  outside that range: the rise in time per unit of work, or the fall in time. 1.00 is no step.
+  An odd size also leaves rows off their alignment; the step among multiples of 8 omits that."""
 
 
 def common_method(runs: Sequence[Run]) -> str:

@@ -16,7 +16,7 @@ from warpfuse.bench.case import (
 from warpfuse.bench.families.matmul.cases import MATMUL, MATMUL_AND_EINSUM, forward, with_backward
 from warpfuse.bench.families.matmul.product import Operand, Product, permuted, row_major, transposed
 from warpfuse.bench.families.matmul.sweep import random_product
-from warpfuse.bench.sizes import ladder, series, sizes_group
+from warpfuse.bench.sizes import ladder, series, size_text, sizes_group
 
 METHOD = """\
 - **Matmul.** Sizes are M x K x N. The floor is the larger of the time for the bytes and for the
@@ -147,7 +147,7 @@ def _sizes(device: str, dtype: str, largest: int, elements: int, largest_batched
     def linear(m: int) -> Case:
         return labelled("linear", with_weights(m, largest, largest, dtype), peers)
 
-    batches = f"batched {dtype} NxNxN, about {elements:,} in each array"
+    batches = f"batched {dtype} NxNxN, arrays of {size_text(elements)}"
     return sizes_group(
         device,
         series(f"square {dtype} NxNxN", "N", ladder(16, largest + 1, steps=4), square),

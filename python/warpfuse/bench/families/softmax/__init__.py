@@ -13,7 +13,7 @@ from warpfuse.bench.families.softmax.cases import (
     plain,
     two_biases,
 )
-from warpfuse.bench.sizes import ladder, series, sizes_group
+from warpfuse.bench.sizes import ladder, series, size_text, sizes_group
 
 METHOD = """\
 - **Softmax.** Unless its name says otherwise, a mask+bias case on scores [n,h,s,s] has a scale, a
@@ -82,8 +82,10 @@ def _sizes(device: str, dtype: str, elements: int, rows: list[int], keys: list[i
 
         words = f"{dtype} {'fwd+bwd' if backward else 'fwd'}"
         return [
-            *series(f"plain {words}, {elements:,} in rows", "row length", rows, by_row_length),
-            *series(f"mask+bias {words}, about {elements:,} in [n,2,s,s]", "s", keys, by_keys),
+            *series(
+                f"plain {words}, {size_text(elements)} elements", "row length", rows, by_row_length
+            ),
+            *series(f"mask+bias {words}, [n,2,s,s] of {size_text(elements)}", "s", keys, by_keys),
         ]
 
     return sizes_group(device, one_way(False), one_way(True))
@@ -114,7 +116,7 @@ FAMILY = Family(
             cached=False,
         ),
         # Forward, a block holds a row of up to five packs a thread.
-        _sizes("cuda", "bf16", 2**25, ladder(4, 2**19 + 1, edges=[10240]), ladder(16, 1025)),
+        _sizes("cuda", "bf16", 2**25, ladder(4, 2**19 + 1, edges=[10240]), ladder(16, 1536)),
         _sizes("cpu", "f32", 2**18, ladder(4, 2**12), ladder(8, 129)),
     ],
     _host_case(),

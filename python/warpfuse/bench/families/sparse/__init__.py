@@ -10,7 +10,7 @@ from warpfuse.bench.families.sparse import dense, patterns
 from warpfuse.bench.families.sparse.files import read_files
 from warpfuse.bench.families.sparse.patterns import Source
 from warpfuse.bench.families.sparse.products import Product, planned, planning, unplanned
-from warpfuse.bench.sizes import ladder, series, sizes_group
+from warpfuse.bench.sizes import ladder, series, size_text, sizes_group
 
 METHOD = """\
 - **Sparse.** Matrices are CSR with int32 indices, ascending columns and random values; a file gives
@@ -133,7 +133,7 @@ def _sizes(device: str, rows: list[int], usual_rows: int, degrees: list[int]) ->
         return planned(Product(source, width=width), PRODUCT_PEERS[device])
 
     usual, widths = uniform(usual_rows, USUAL_DEGREE), ladder(2, 2 * WIDTHS[device][-1])
-    by_degree = f"spmv f32 uniform {usual_rows}"
+    by_degree = f"spmv f32 uniform, {size_text(usual_rows)} rows"
     return sizes_group(
         device,
         series(
@@ -143,7 +143,12 @@ def _sizes(device: str, rows: list[int], usual_rows: int, degrees: list[int]) ->
             lambda n: case(uniform(n, USUAL_DEGREE)),
         ),
         series(by_degree, "draws a row", degrees, lambda n: case(uniform(usual_rows, n))),
-        series(f"spmm f32 {usual.name}", "dense columns", widths, lambda n: case(usual, n)),
+        series(
+            f"spmm f32 uniform x{USUAL_DEGREE}, {size_text(usual_rows)} rows",
+            "dense columns",
+            widths,
+            lambda n: case(usual, n),
+        ),
     )
 
 

@@ -21,7 +21,7 @@ from warpfuse.bench.families.vector.operators import (
     total,
     weighted_inner,
 )
-from warpfuse.bench.sizes import H100_MULTIPROCESSORS, ladder, series, sizes_group
+from warpfuse.bench.sizes import H100_MULTIPROCESSORS, ladder, series, size_text, sizes_group
 
 
 def headline(*shapes: Shape) -> list[Case]:
@@ -63,20 +63,21 @@ def _cpu_groups() -> list[Group]:
 
 
 def _sizes(device: str, lengths: list[int], elements: int, row_lengths: list[int]) -> Group:
-    def both_ways(name: str, operator: Callable[[Shape], Case]) -> list[Case]:
-        of_rows = f"{name}, {elements:,} in rows"
-        return [
-            *series(name, "length", lengths, lambda n: operator((n,))),
-            *series(of_rows, "row length", row_lengths, lambda n: operator((elements // n, n))),
-        ]
+    def by_length(name: str, operator: Callable[[Shape], Case]) -> list[Case]:
+        return series(f"{name}, one row", "length", lengths, lambda n: operator((n,)))
+
+    def by_row_length(name: str, operator: Callable[[Shape], Case]) -> list[Case]:
+        name = f"{name}, {size_text(elements)} elements"
+        return series(name, "row length", row_lengths, lambda n: operator((elements // n, n)))
 
     operators = {"sum f32": total, "cumsum f32": cumsum, "abs_max_loc c64": abs_max_loc}
-    return sizes_group(device, *(both_ways(*each) for each in operators.items()))
+    ways = (by_length, by_row_length)
+    return sizes_group(device, *(way(*each) for way in ways for each in operators.items()))
 
 
 def _sizes_groups() -> list[Group]:
     # On an H100 a scan reads up to 64 KiB a multiprocessor twice, and 32 rows for each fill it.
-    lengths = ladder(2**13, 2**26, edges=[H100_MULTIPROCESSORS * 2**14])
+    lengths = ladder(2**11, 2**26, edges=[H100_MULTIPROCESSORS * 2**14])
     row_lengths = ladder(2, 2**17, edges=[2**24 // (H100_MULTIPROCESSORS * 32)])
     return [
         _sizes("cuda", lengths, 2**24, row_lengths),
