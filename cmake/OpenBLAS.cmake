@@ -29,7 +29,8 @@ function(warpfuse_private_openblas object)
   add_custom_command(
     OUTPUT ${object}
     COMMAND ${CMAKE_LINKER} --relocatable -d -z noexecstack ${link} ${WARPFUSE_OPENBLAS} -o ${object}
-    COMMAND ${CMAKE_OBJCOPY} --strip-debug ${rename} ${object}
+    # Its clean-up at exit would unmap the buffers under a thread that is still multiplying.
+    COMMAND ${CMAKE_OBJCOPY} --strip-debug --remove-section=.fini_array ${rename} ${object}
     DEPENDS ${WARPFUSE_OPENBLAS}
     COMMENT "Making a private copy of OpenBLAS"
     VERBATIM)

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "core/message.hpp"
+#include "python/gil.hpp"
 
 namespace warpfuse::python {
 namespace {
@@ -106,7 +107,7 @@ View Framework::from_dlpack(nb::handle array, const Argument& argument) const {
 
 std::optional<View> Framework::from_layout(nb::handle array, const Argument& argument) const {
   const DType dtype = dtype_of(array, argument);
-  const auto layout = nb::cast<nb::tuple>(layout_(array));
+  const auto layout = nb::cast<nb::tuple>(call_python(layout_, array));
   const int gpu = nb::cast<int>(layout[1]);
   View view(PyLong_AsVoidPtr(layout[0].ptr()), dtype, to_shape(layout[2], argument),
             gpu < 0 ? Device::cpu() : Device::cuda(gpu));
@@ -141,13 +142,13 @@ DType Framework::dtype_of(nb::handle array, const Argument& argument) const {
 
 nb::object Framework::empty(nb::handle like, DType dtype, const Shape& shape) const {
   nb::object& own_dtype = dtypes_[static_cast<int>(dtype)];
-  if (!own_dtype.is_valid()) own_dtype = dtype_named_(name_of(dtype));
-  return empty_(like, to_tuple(shape), to_tuple(row_major_strides(shape)), own_dtype);
+  if (!own_dtype.is_valid()) own_dtype = call_python(dtype_named_, name_of(dtype));
+  return call_python(empty_, like, to_tuple(shape), to_tuple(row_major_strides(shape)), own_dtype);
 }
 
 void* Framework::current_stream(Device device) const {
   if (!device.is_cuda()) return nullptr;
-  if (exchange_ == nullptr) return PyLong_AsVoidPtr(stream_(device.index).ptr());
+  if (exchange_ == nullptr) return PyLong_AsVoidPtr(call_python(stream_, device.index).ptr());
   void* stream = nullptr;
   if (exchange_->current_work_stream(kDLCUDA, device.index, &stream) != 0) throw nb::python_error();
   return stream;

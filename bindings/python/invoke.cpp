@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "matmul/operators.hpp"
+#include "python/gil.hpp"
 #include "python/huge_pages.hpp"
 #include "python/options.hpp"
 
@@ -26,7 +27,7 @@ class ArrayMaker final : public Allocator {
   }
 
   void* allocate(std::size_t bytes) override {
-    const nb::gil_scoped_acquire gil;
+    const WithGil gil;
     auto [array, view] = make({"scratch", DType::u8, {static_cast<std::int64_t>(bytes)}});
     scratch_.push_back(std::move(array));
     return view.data;
@@ -98,7 +99,7 @@ nb::object invoke(const Operator& op, const Framework& framework, const nb::tupl
                         .stream = framework.current_stream(device),
                         .allocator = lends_scratch ? &maker : nullptr};
   try {
-    const nb::gil_scoped_release no_gil;
+    const WithoutGil no_gil;
     if (out.is_none()) {
       for (const View& result : call.results) map_in_huge_pages(result, framework.huge_pages());
     }

@@ -91,6 +91,25 @@ def test_eight_threads_from_a_cold_start(name):
     passes_fresh(race_from_a_cold_start, name)
 
 
+def leave_daemon_threads_calling():
+    x, started = np.ones((700, 700), np.float32), threading.Semaphore(0)
+
+    def keep_calling(function, *arguments):
+        while True:
+            function(*arguments)
+            started.release()
+
+    small = [(wf.sum, x[:2, :2]), (wf.threshold_and_cluster, x[:2, :9], 0.5, 2)]
+    for call in [(wf.matmul, x, x), (wf.softmax, x), *small] * 2:
+        threading.Thread(target=keep_calling, args=call, daemon=True).start()
+    for _ in range(200):
+        assert started.acquire(timeout=300)
+
+
+def test_the_interpreter_may_end_while_daemon_threads_call():
+    passes_fresh(leave_daemon_threads_calling)
+
+
 @pytest.mark.parametrize(
     "library", ["torch", "cupy", "jax", "scipy.sparse", "jax.experimental.sparse"]
 )
