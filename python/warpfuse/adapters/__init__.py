@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from warpfuse import _native
+from warpfuse.caching import remember_for_type
 
 if TYPE_CHECKING:
     from warpfuse.declaration import Operator
@@ -66,7 +67,7 @@ def _adapter_of(operator: str, name: str, array: Any) -> Any:
 def find(op: "Operator", array: Any) -> Call:
     """The `call` function of the array's adapter."""
     call: Call = _adapter_of(op.public_name, op.input_names[0], array).call
-    BY_TYPE[type(array)] = call
+    remember_for_type(BY_TYPE, array, call)
     return call
 
 

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from warpfuse import _native
 from warpfuse.arrays import Array, Shape
+from warpfuse.caching import kept_property
 from warpfuse.declaration import Operator
 
 
@@ -42,7 +42,7 @@ class EagerAdapter:
     memory_error: type[Exception] = MemoryError
     """Raised when the heap has no room."""
 
-    @cached_property
+    @kept_property
     def native(self) -> _native.Framework:
         return _native.Framework(self)
 

@@ -1,11 +1,11 @@
 """Where a matrix's entries are, and the plans for it. Every view of the matrix shares one."""
 
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from warpfuse.arrays import Array
+from warpfuse.caching import kept_property
 from warpfuse.sparse import operators
 from warpfuse.sparse.frameworks import Framework, framework_of, framework_or_none
 
@@ -49,11 +49,11 @@ class Pattern:
         for transpose, plan in (plans or {}).items():
             setattr(self, PLAN_NAMES[transpose], plan)
 
-    @cached_property
+    @kept_property
     def plan(self) -> Array:
         return self._build_and_keep(False)
 
-    @cached_property
+    @kept_property
     def transposed_plan(self) -> Array:
         return self._build_and_keep(True)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from warpfuse import adapters
 from warpfuse.arrays import Array
+from warpfuse.caching import remember_for_type
 
 
 class Framework:
@@ -79,7 +80,7 @@ def framework_or_none(array: Any) -> Framework | None:
         found = (
             NUMPY if name == "numpy" else importlib.import_module(f"{__name__}.{name}").FRAMEWORK
         )
-        _BY_TYPE[type(array)] = found
+        remember_for_type(_BY_TYPE, array, found)
     return found
 
 
