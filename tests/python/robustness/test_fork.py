@@ -6,6 +6,7 @@ import os
 import signal
 import threading
 import traceback
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from robustness.processes import passes_fresh
 from support.backends import load_backend
 from support.dtypes import F32
 from support.requirements import require
+from warpfuse.sparse.pattern import Pattern
 
 SECONDS_UNTIL_HUNG = 120
 
@@ -59,11 +61,32 @@ def in_a_child_and_a_grandchild():
     in_a_child(lambda: (use_every_family(), in_a_child(use_every_family)))
 
 
+def fork_while_a_thread_plans():
+    planning, forked, build = threading.Event(), threading.Event(), Pattern._build
+
+    def build_slowly(*arguments):
+        if not planning.is_set():
+            planning.set()
+            forked.wait()
+        return build(*arguments)
+
+    A = wf.sparse.fromdense(np.tri(3))
+    with mock.patch.object(Pattern, "_build", build_slowly):
+        threading.Thread(target=A.prepare, args=(True,)).start()
+        planning.wait()
+        try:
+            in_a_child(lambda: np.testing.assert_array_equal(A.T @ np.ones(3), [3, 2, 1]))
+        finally:
+            forked.set()
+
+
 def fork_before_during_and_after_calls():
     wf.set_num_threads(4)
     in_a_child_and_a_grandchild()
     expected = [use_every_family(seed=seed) for seed in range(2)]
     in_a_child_and_a_grandchild()
+
+    fork_while_a_thread_plans()
 
     done, rounds = threading.Event(), []
 

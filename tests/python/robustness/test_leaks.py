@@ -1,6 +1,8 @@
 """Memory stays flat over 100,000 calls."""
 
+import gc
 import itertools
+import weakref
 from functools import partial
 
 import numpy as np
@@ -15,7 +17,9 @@ from support import data
 from support.backends import BACKENDS
 from support.dtypes import F32, I32
 from support.requirements import require
+from warpfuse import adapters
 from warpfuse.compat import jax_sparse
+from warpfuse.sparse import frameworks
 
 CALLS = 100_000
 # These run the same kernels as another, and their calls are slow.
@@ -153,3 +157,15 @@ def test_memory_stays_flat(name):
         "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0",
     }
     passes_fresh(make_many_calls, name, **settings)
+
+
+def test_subclasses_without_end_are_not_all_kept(monkeypatch):
+    for module, table in ((adapters, "BY_TYPE"), (frameworks, "_BY_TYPE")):
+        monkeypatch.setattr(module, table, dict(getattr(module, table)))
+    alive, index = weakref.WeakSet(), np.zeros(1, I32)
+    for _ in range(1000):
+        x = np.ones(1).view(type("Subclass", (np.ndarray,), {}))
+        alive.add(type(x))
+        assert wf.sum(x) == jax_sparse.coo_spmv(x, index, index, x, shape=(1, 1))[0] == 1
+    gc.collect()
+    assert len(alive) < 300

@@ -1,6 +1,7 @@
 """Random calls of every operator agree with the oracles, and write only where they should."""
 
 import inspect
+import itertools
 import sys
 
 import numpy as np
@@ -14,6 +15,7 @@ from support.backends import load_backend, only_on
 from support.dtypes import F32
 from support.requirements import require
 from warpfuse.compat import evoformer, fastfold, jax_sparse, paddle
+from warpfuse.declaration import DECLARED, Operator
 
 FRAMEWORKS = {
     "cpu": ("numpy", "torch-cpu", "jax-cpu"),
@@ -72,19 +74,24 @@ def public_operators():
                 yield function
 
 
-def test_every_public_operator_is_drawn():
-    backend, called = load_backend("numpy"), set()
-    for function, draw in DRAWS.items():
-        for seed in range(5):
-            call = draw(np.random.default_rng(seed), 16)
-            placed = call.place(backend)
-            sys.setprofile(lambda frame, *_: called.add(frame.f_code))
-            try:
-                call.run(backend, placed)
-            finally:
-                sys.setprofile(None)
-        assert function.__code__ in called, f"the draws for {function.__name__} do not call it"
-    assert not [f.__name__ for f in public_operators() if f.__code__ not in called]
+def test_every_operator_is_drawn():
+    backend, functions, operators = load_backend("numpy"), set(), set()
+
+    def record(frame, *_):
+        functions.add(frame.f_code)
+        if frame.f_code is Operator.run.__code__:
+            operators.add(frame.f_locals["self"].native_name)
+
+    for draw, seed in itertools.product(DRAWS.values(), range(12)):
+        call = draw(np.random.default_rng(seed), 16)
+        placed = call.place(backend)
+        sys.setprofile(record)
+        try:
+            call.run(backend, placed)
+        finally:
+            sys.setprofile(None)
+    assert not [each.__name__ for each in public_operators() if each.__code__ not in functions]
+    assert not {each.native_name for each in DECLARED.values()} - operators
 
 
 def test_a_call_follows_from_its_seed_and_number():

@@ -6,10 +6,11 @@ The arrays of a call have about `size` elements, and its oracle takes time in pr
 import numpy as np
 
 import warpfuse as wf
-from robustness.draws import decode, matmul, pair_attention, softmax, sparse, vector
+from robustness.draws import decode, internal, matmul, pair_attention, softmax, sparse, vector
 
 FAMILIES = [family.DRAWS for family in (vector, softmax, pair_attention, decode, matmul, sparse)]
 DRAWS = {function: draw for family in FAMILIES for function, draw in family.items()}
+DRAWS |= internal.DRAWS  # by name
 ONE_OF_EACH_FAMILY = [next(iter(family)) for family in FAMILIES]
 
 # Operators with many kernels or options get more turns.

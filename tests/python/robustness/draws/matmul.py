@@ -28,7 +28,7 @@ def _call(rng, case):
     return call_of(case)
 
 
-def _factor_shapes(rng, size):
+def factor_shapes(rng, size):
     """The largest of the three arrays has about `size` elements."""
     rank = one_of(rng, 0, 0, 1, 1, 2, 3)
     shares = rng.dirichlet([one_of(rng, 0.6, 4)] * (4 if rank else 3))
@@ -37,8 +37,12 @@ def _factor_shapes(rng, size):
     batch = sides(rng, rank, *matrices, True) if rank else ()
     if sometimes(rng, 0.01):
         depth = 0
-    a, b = (*usually(rng, batch), rows, depth), (*usually(rng, batch), depth, columns)
-    return tuple((depth,) if sometimes(rng, 0.07) else shape for shape in (a, b))
+    return (*usually(rng, batch), rows, depth), (*usually(rng, batch), depth, columns)
+
+
+def _shapes_or_vectors(rng, size):
+    a, b = factor_shapes(rng, size)
+    return tuple(a[-1:] if sometimes(rng, 0.07) else shape for shape in (a, b))
 
 
 def _arithmetic(rng):
@@ -57,7 +61,7 @@ def _precision(rng):
 
 
 def _matmul(rng, size):
-    (dtype, exact, generate), (a, b) = _arithmetic(rng), _factor_shapes(rng, size)
+    (dtype, exact, generate), (a, b) = _arithmetic(rng), _shapes_or_vectors(rng, size)
     arrays = {"a": values(rng, generate, a, dtype), "b": values(rng, generate, b, dtype)}
     options = {"alpha": _scalar(rng, dtype, *[1] * 6), "precision": _precision(rng)}
     if sometimes(rng, 0.6):
@@ -67,7 +71,7 @@ def _matmul(rng, size):
 
 
 def _matmul_backward(rng, size):
-    (dtype, exact, generate), (a, b) = _arithmetic(rng), _factor_shapes(rng, size // 2)
+    (dtype, exact, generate), (a, b) = _arithmetic(rng), _shapes_or_vectors(rng, size // 2)
     shapes, accumulate = {"a": a, "b": b, "grad": product_shape(a, b)}, sometimes(rng, 0.5)
     arrays = {name: values(rng, generate, shape, dtype) for name, shape in shapes.items()}
     for name, operand in zip(Backward.outputs, (arrays["a"], arrays["b"]), strict=True):

@@ -7,7 +7,7 @@ import numpy as np
 
 import warpfuse as wf
 from decode.choices import one_of, sometimes
-from robustness.call import Call
+from robustness.call import Call, arrays_in
 from robustness.draws.choices import aligned, any_layouts, sides, up_to, usually, values
 from sparse import oracle, patterns
 from sparse.cases import VIEWS, Case, Inputs, Product, ProductFromTheLeft, Sampled, ToDense
@@ -16,6 +16,7 @@ from sparse.patterns import FORMATS, INDEX_NAMES
 from support import data
 from support.dtypes import DTYPES, INEXACT, INTEGERS
 from support.layouts import poison
+from support.tolerances import assert_matches
 from warpfuse.compat import jax_sparse
 
 
@@ -126,6 +127,37 @@ def _product(rng, size, planless_format=None, by_vector=None):
     return _call(rng, case)
 
 
+def _coo_spmm(rng, size):
+    """It alone takes a batch of patterns."""
+    if sometimes(rng, 0.5):
+        return _product(rng, size, "coo", by_vector=False)
+    batch, entries, width = sides(rng, 3, size)
+    shape, transpose = (up_to(rng, entries + 3), up_to(rng, entries + 3)), sometimes(rng, 0.5)
+    dtype, index_dtype = one_of(rng, *INEXACT), one_of(rng, *INTEGERS)
+    # The last of each is out of range, and so padding.
+    row, col = (rng.integers(side + 1, size=(batch, entries), dtype=index_dtype) for side in shape)
+    stored = data.small_integers(rng, (batch, entries), dtype)
+    x = values(rng, data.small_integers, (batch, shape[not transpose], width), dtype)
+    arrays = {"data": stored.ravel(), "row": row.ravel(), "col": col.ravel(), "x": x}
+    options = {"transpose": transpose, "shape": (batch, *shape)}
+
+    def run(_, placed):
+        return (jax_sparse.coo_spmm(**arrays_in(placed), **options),)
+
+    def verify(_backend, _held, results):
+        # As one matrix, with the batch down its diagonal.
+        inside = (row < shape[0]) & (col < shape[1])
+        first = np.arange(batch)[:, None]
+        places = ((first * side + own)[inside] for side, own in zip(shape, (row, col), strict=True))
+        whole = patterns.Pattern(*places, (batch * shape[0], batch * shape[1]))
+        exact = oracle.matmul(whole.T if transpose else whole, stored[inside], x.reshape(-1, width))
+        assert results[0].dtype == dtype
+        assert_matches(results[0], exact.reshape(batch, -1, width))
+
+    layouts = any_layouts(rng, arrays)
+    return Call(f"coo_spmm {options}", arrays, layouts, run, verify, uses_atomics=True)
+
+
 def _sddmm(rng, size):
     batch, depth = _batch(rng), _width(rng, size)
     case = _case(rng, Sampled, size / max(depth, 3), batch)
@@ -200,4 +232,5 @@ DRAWS = {
             "fromdense": _fromdense,
         }.items()
     },
+    jax_sparse.coo_spmm: _coo_spmm,
 }
