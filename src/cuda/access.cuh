@@ -2,7 +2,7 @@
 //
 // Packed knows the dtype at compile time and makes wide, aligned accesses. Strided takes any dtype
 // and stride at run time, so one instantiation covers every other layout. Both issue all of a
-// batch's loads before using any. What lies past the run's end reads as `fill` and is not written.
+// batch's loads before using any. What lies outside the run reads as `fill` and is not written.
 #pragma once
 
 #include <cstdint>
@@ -19,6 +19,8 @@ struct Cursor {
   std::int64_t offset;
   std::int64_t stride;
   Share share;
+  /// For Packed: this many elements of the first pack precede the run, which fills the rest of it.
+  int lead = 0;
 };
 
 template <class Stored, int Width>
@@ -57,6 +59,7 @@ struct Packed {
     for (int i = 0; i < N; ++i) {
       values[i] =
           with_sign(at.operand, convert<T>(to_elements(packs[i / Width]).elements[i % Width]));
+      if (i + 1 < Width && i < at.lead) values[i] = fill;
     }
   }
 
@@ -72,7 +75,14 @@ struct Packed {
       for (int i = 0; i < Width; ++i)
         pack.elements[i] = convert<Stored>(with_sign(at.operand, values[p * Width + i]));
       packs[p] = to_words(pack);
-      if (is_whole(at.share, p)) *reinterpret_cast<Words*>(first + p * at.share.step) = packs[p];
+      if (p == 0 && at.lead > 0) {
+#pragma unroll
+        for (int i = 1; i < Width; ++i) {
+          if (i >= at.lead) store(first + i, pack.elements[i]);
+        }
+      } else if (is_whole(at.share, p)) {
+        *reinterpret_cast<Words*>(first + p * at.share.step) = packs[p];
+      }
     }
     if (const int cut = cut_pack<kPacks>(at.share); cut >= 0) {
 #pragma unroll

@@ -14,7 +14,7 @@ using vector::Reduction;
 using vector::Scan;
 using Route = ScanPlan::Route;
 
-constexpr DeviceTraits kHopper{.multiprocessors = 132, .hopper = true};
+constexpr DeviceTraits kHopper{.multiprocessors = 132, .hopper = true, .largest_cluster = 16};
 constexpr DeviceTraits kPortable{.multiprocessors = 108, .hopper = false};
 
 /// A dense matrix, worked on along its rows or its columns. Plans never read the data.
@@ -47,19 +47,26 @@ struct Matrix {
   }
 };
 
-TEST(ReductionPlan, PacksOnlyWhatIsAligned) {
-  EXPECT_TRUE(plan_reduction(Matrix{1, 1001}.sum(), 8, kHopper).packed);
-  EXPECT_TRUE(plan_reduction(Matrix{7, 1000}.sum(), 8, kHopper).packed);
-  EXPECT_FALSE(plan_reduction(Matrix{7, 1001}.sum(), 8, kHopper).packed);
+TEST(ReductionPlan, PacksOperandsThatAreAlignedAlike) {
+  EXPECT_EQ(plan_reduction(Matrix{7, 1000}.sum(), 8, kHopper).leads.most, 0);
+  EXPECT_EQ(plan_reduction(Matrix{7, 1001}.sum(), 8, kHopper).leads.most, 3);
+  EXPECT_EQ(plan_reduction(Matrix{7, 1002}.sum(), 8, kHopper).leads.most, 2);
+
   alignas(16) std::array<float, 2> memory{};
-  Reduction offset = Matrix{1, 1000}.sum();
-  offset.x.data = &memory[1];
-  EXPECT_FALSE(plan_reduction(offset, 8, kHopper).packed);
+  Reduction dot = Matrix{7, 1001}.sum();
+  dot.kind = Reduction::Kind::dot;
+  dot.x.data = dot.y.data = &memory[1];
+  EXPECT_TRUE(plan_reduction(dot, 8, kHopper).packed);
+  dot.kept[0].strides[Reduction::kY] = 0;
+  EXPECT_FALSE(plan_reduction(dot, 8, kHopper).packed);
+  dot.kept[0].strides[Reduction::kY] = 1001;
+  dot.y.data = memory.data();
+  EXPECT_FALSE(plan_reduction(dot, 8, kHopper).packed);
 }
 
 TEST(ReductionPlan, FinishesInABlockAClusterOrASecondKernel) {
   EXPECT_EQ(plan_reduction(Matrix{1, 1000}.sum(), 8, kHopper).blocks, 1);
-  EXPECT_TRUE(plan_reduction(Matrix{1, 100'000}.sum(), 8, kHopper).cluster);
+  EXPECT_TRUE(plan_reduction(Matrix{1, 50'000}.sum(), 8, kHopper).cluster);
   EXPECT_GT(plan_reduction(Matrix{1, 100'000}.sum(), 8, kPortable).scratch_bytes, 0);
   EXPECT_GT(plan_reduction(Matrix{1, 10'000'000}.sum(), 8, kHopper).blocks,
             2 * kHopper.multiprocessors);
@@ -76,10 +83,22 @@ TEST(ReductionPlan, NeighbouringThreadsReadNeighbouringMemory) {
 
 TEST(ScanPlan, ChoosesByShape) {
   EXPECT_EQ(plan_scan(Matrix{100'000, 3}.scan(), kHopper).route, Route::short_rows);
+  EXPECT_EQ(plan_scan(Matrix{1'000'000, 3}.scan(), kHopper).route, Route::dense_rows);
+  EXPECT_EQ(plan_scan(Matrix{3, 50'001}.scan(), kHopper).route, Route::cluster);
+  EXPECT_EQ(plan_scan(Matrix{3, 50'001}.scan(), kPortable).route, Route::totals_first);
+  EXPECT_FALSE(plan_scan(Matrix{3, 50'001}.scan(), kPortable).packed);
   EXPECT_EQ(plan_scan(Matrix{100'000, 100}.scan(), kHopper).route, Route::walk);
   EXPECT_EQ(plan_scan(Matrix{1, 500'000}.scan(), kHopper).route, Route::totals_first);
   EXPECT_EQ(plan_scan(Matrix{3, 50'000'000}.scan(), kHopper).route, Route::look_back);
   EXPECT_GT(plan_scan(Matrix{100, 100'000, true}.scan(), kHopper).pieces, 1);
+}
+
+TEST(ElementwisePlan, TurnsOperandsThatLieAcrossTheResult) {
+  vector::Elementwise product{};
+  product.loop = {{100, {1, 1, 200}}, {200, {100, 100, 1}}};
+  EXPECT_EQ(plan_turned(product).value().turned_slots, 1U << vector::Elementwise::kY);
+  product.loop = {{100, {1, 1, 1}}, {200, {100, 100, 0}}};
+  EXPECT_FALSE(plan_turned(product));
 }
 
 TEST(Plans, StayWithinTheDescribedScratchAndTheDevice) {

@@ -206,6 +206,44 @@ TEST_P(VectorRoutes, Scans) {
     with_case(each, kLongRow, [&] { check_cumsum(); });
 }
 
+TEST_P(VectorRoutes, ScansOfManyShortRows) {
+  for (const DType each : {DType::bf16, DType::f32, DType::i32, DType::c128})
+    with_case(each, {110'003, 5, 1}, [&] { check_cumsum(); });
+  with_case(DType::f64, {17'001, 32, 1, 1}, [&] { check_cumsum(); });
+}
+
+TEST_P(VectorRoutes, ScansOfLongRowsThatStartInsideAPack) {
+  with_case(DType::f32, {3, 750'001, 1}, [&] { check_cumsum(); });
+}
+
+TEST_P(VectorRoutes, ElementwiseOnTransposedOperands) {
+  for (const DType each : kArithmeticDTypes) {
+    with_case(each, {131, 70, 1}, [&] {
+      const auto transposed = [&](View view) {
+        view.shape = {g.columns, g.rows};
+        view.strides = {1, g.columns};
+        return view;
+      };
+      const View x_turned = transposed(*x);
+      const View y_turned = transposed(*y);
+      View y_straight = y_turned;
+      y_straight.strides = {g.rows, 1};
+      Values both;
+      Values one;
+      for (std::size_t i = 0; i < xs.size(); ++i) {
+        const std::size_t turned = i % g.rows * g.columns + i / g.rows;
+        both.push_back(std::conj(xs[turned]) * ys[turned]);
+        one.push_back(std::conj(xs[turned]) * ys[i]);
+      }
+      const Description description = describe::correlate(x_turned, y_turned);
+      expect(description, [&](auto& c, auto& r) { correlate(c, x_turned, y_turned, r[0]); },
+             {both});
+      expect(description, [&](auto& c, auto& r) { correlate(c, x_turned, y_straight, r[0]); },
+             {one});
+    });
+  }
+}
+
 TEST_P(VectorRoutes, Elementwise) {
   for_each_case([&] {
     Values norms;

@@ -7,6 +7,7 @@
 #include "core/loop.hpp"
 #include "core/offset_range.hpp"
 #include "core/operand.hpp"
+#include "cuda/leads.hpp"
 #include "cuda/tiling.hpp"
 #include "softmax/problems.hpp"
 
@@ -19,12 +20,6 @@ inline RowDims row_dims(const Loop& some, const Loop& others = {}) {
   RowDims dims(some.begin(), some.end());
   for (const Dim& dim : others) dims.push_back(dim);
   return dims;
-}
-
-/// How many elements lie between `operand`'s first and the last multiple of `width` before it.
-inline int lead_of(const Operand& operand, int width) {
-  return static_cast<int>(reinterpret_cast<std::uintptr_t>(operand.data) / itemsize(operand.dtype) %
-                          width);
 }
 
 /// Whether, in every row, `operand`'s packs are aligned where those of slot 0, `frame`, are.

@@ -3,6 +3,7 @@
 #include "core/dispatch.hpp"
 #include "cuda/thread_batches.cuh"
 #include "vector/cuda/batches.cuh"
+#include "vector/cuda/turned.cuh"
 #include "vector/problems.hpp"
 
 namespace warpfuse::cuda {
@@ -41,7 +42,7 @@ __device__ __forceinline__ void map_batch(const Cursors& cursor, T constant) {
         for (int i = 0; i < kSize; ++i) x[i] = x[i] * y[i];
       } else {
         // A packed kernel is chosen only if the factor is the same all along a run.
-        constexpr int kFactors = std::is_same_v<Access, Strided> ? kSize : 1;
+        constexpr int kFactors = Access::kWidth == 1 ? kSize : 1;
         const Cursor at = cursor(Elementwise::kFactor);
         T factors[kFactors];
 #pragma unroll
@@ -77,9 +78,36 @@ void launch_map(const Context& context, const Elementwise& problem) {
   launch(map_elements<T, kOperation, Access>, params.batches.grid(), params);
 }
 
+template <class T>
+struct TurnedMapParams {
+  Operand operands[4];
+  T constant;
+  TurnedTiles<T> tiles;
+};
+
+template <class T, Operation kOperation>
+__launch_bounds__(kBlock, 4)
+__global__ void map_turned(const __grid_constant__ TurnedMapParams<T> p) {
+  const auto tile = p.tiles.mine();
+  await_predecessor();
+  const auto cursor = [&](int slot) { return p.tiles.cursor(tile, p.operands[slot], slot); };
+  map_batch<T, kOperation, Turned>(cursor, p.constant);
+}
+
+template <class T, Operation kOperation>
+void map_unpacked(const Context& context, const Elementwise& problem) {
+  const std::optional<TurnedMap> plan = plan_turned(problem);
+  if (!plan) return launch_map<T, kOperation, Strided>(context, problem);
+  const TurnedMapParams<T> params{{problem.out, problem.x, problem.y, problem.factor},
+                                  scalar_as<T>(problem.constant),
+                                  TurnedTiles<T>(*plan)};
+  const Launcher launch(context);
+  launch(map_turned<T, kOperation>, {params.tiles.count()}, params);
+}
+
 template <class T, Operation kOperation>
 void map(const Context& context, const Elementwise& problem) {
-  if (!packs(problem)) return launch_map<T, kOperation, Strided>(context, problem);
+  if (!packs(problem)) return map_unpacked<T, kOperation>(context, problem);
   visit_stored(problem.x.dtype, [&]<class Stored>(Tag<Stored>) {
     if constexpr (has_packed_kernel(kDTypeOf<Stored>, kDTypeOf<T>, /*sums=*/false)) {
       launch_map<T, kOperation, PackedAs<Stored>>(context, problem);

@@ -22,8 +22,9 @@ struct FindPeak {
         const bool upset = vector::beats(right.key, left.key);
         return Entrant{upset ? right.key : left.key, upset ? right.number : left.number};
       });
-      const int position =
-          best.number / kBatch.width * inputs.share.step + best.number % kBatch.width;
+      // What precedes the run wins only a tie with the run's first element.
+      const unsigned number = max(best.number, static_cast<unsigned>(inputs.lead));
+      const int position = number / kBatch.width * inputs.share.step + number % kBatch.width;
       state.merge({best.key, inputs.offsets[Reduction::kIndex] +
                                  position * inputs.strides[Reduction::kIndex]});
     }

@@ -3,9 +3,11 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 
 #include "core/promotion.hpp"
 #include "cuda/device.hpp"
+#include "cuda/leads.hpp"
 #include "cuda/tiling.hpp"
 #include "vector/problems.hpp"
 
@@ -29,7 +31,9 @@ bool has_short_rows(const vector::Reduction& problem);
 
 struct ReductionPlan {
   bool packed;
+  Leads leads;
   Teams teams;
+  /// Of runs that are longer by `leads.most`.
   Tiling tiling;
   /// Blocks that share each row.
   int splits;
@@ -64,14 +68,19 @@ struct ScanPlan {
     look_back,
     /// The same, but a reduction totals the tiles first. It is for inputs that stay in the cache.
     totals_first,
+    /// The same, but a row's tiles form a cluster. It is for a few short rows.
+    cluster,
     /// A few lanes, or one, walk each row from end to end.
     walk,
     /// A thread takes several rows.
     short_rows,
+    /// A block takes many short rows that lie end to end.
+    dense_rows,
   };
 
   Route route;
   bool packed;
+  Leads leads;
   /// Tiles in a row; or, for walkers, the segments that a long row is first cut into.
   std::int64_t pieces;
   std::int64_t piece_length;
@@ -79,11 +88,25 @@ struct ScanPlan {
   int prefetch_distance;         ///< in tiles
   std::int64_t look_back_nodes;  ///< for each row of tiles
   std::int64_t scratch_bytes;
+
+  /// Whether a reduction comes first.
+  [[nodiscard]] bool totals_pieces() const {
+    return pieces > 1 && (route == Route::totals_first || route == Route::walk);
+  }
 };
 
 ScanPlan plan_scan(const vector::Scan& problem, DeviceTraits device);
 
 bool packs(const vector::Elementwise& problem);
+
+/// For operands that step least along different dimensions. A block takes a tile of the first two
+/// dimensions of `loop`, and turns the operands that go along the second in shared memory.
+struct TurnedMap {
+  Loop loop;                  ///< the result steps least along the first dimension
+  unsigned turned_slots = 0;  ///< a bit for each
+};
+
+std::optional<TurnedMap> plan_turned(const vector::Elementwise& problem);
 
 /// The same gather in the widest elements that its layout allows: whole rows move 16 bytes at a
 /// time.

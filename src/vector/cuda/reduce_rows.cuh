@@ -30,6 +30,7 @@ template <int Rank>
 struct ReduceParams {
   Operand inputs[Reduction::kInputs];
   Offsets strides;
+  Leads leads;
   Tiling tiling;
   MergeParams<Rank> merge;
   Indexer<Rank> runs;
@@ -104,7 +105,12 @@ __global__ void reduce_rows(const __grid_constant__ ReduceParams<Rank> p) {
   const auto inputs_at = [&](std::int64_t slot) {
     const auto [run, first, share] = p.tiling.place(slot, kBatch);
     const Offsets run_start = run == 0 ? row_start : advanced(row_start, p.runs(run));
-    return ReductionInputs{p.inputs, advanced(run_start, p.strides, first), p.strides, share};
+    const int lead = p.leads.at(run_start[Reduction::kX], kBatch.width);
+    return ReductionInputs{p.inputs,
+                           advanced(run_start, p.strides, first - lead),
+                           p.strides,
+                           {share.step, share.remaining + lead - p.leads.most},
+                           first == 0 ? lead : 0};
   };
   std::int64_t slot = split * m.teams.lanes() + lane;
   if (starts_early() && slot < slots) {
@@ -162,6 +168,7 @@ void launch_rows(const Context& context, const Launcher& launch, const Reduction
   const Scratch partials(context, plan.scratch_bytes);
   ReduceParams<kRank> params{{problem.x, problem.y, problem.w},
                              problem.reduced[0].strides,
+                             plan.leads,
                              plan.tiling,
                              {{problem.value, problem.index},
                               partials.as(),

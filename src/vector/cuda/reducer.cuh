@@ -19,9 +19,10 @@ struct ReductionInputs {
   Offsets offsets;  ///< kIndex holds the index of the batch's first element
   const Offsets& strides;
   Share share;
+  int lead = 0;  ///< as a Cursor's
 
   __device__ Cursor operator[](int slot) const {
-    return {operands[slot], offsets[slot], strides[slot], share};
+    return {operands[slot], offsets[slot], strides[slot], share, lead};
   }
 };
 

@@ -49,17 +49,21 @@ void solve(const Context& context, const Scan& problem) {
   const Launcher launch(context);
   const ScanPlan plan = plan_scan(problem, launch.traits());
   const Scratch carries(context, plan.scratch_bytes);
-  if (plan.pieces > 1) prepare_carries(context, problem, plan, carries.as());
+  if (plan.scratch_bytes > 0) prepare_carries(context, problem, plan, carries.as());
 
   visit_summed(problem.compute, [&]<class T>(Tag<T>) {
     if (plan.route == ScanPlan::Route::short_rows) return launch_short_scan<T>(launch, problem);
-    if (!plan.packed) return launch_scan<T, Strided, Strided>(launch, problem, plan, carries.as());
+    const auto scan_with = [&]<class In, class Out>(Tag<In>, Tag<Out>) {
+      if (plan.route == ScanPlan::Route::dense_rows)
+        return launch_dense_scan<T, In, Out>(launch, problem);
+      launch_scan<T, In, Out>(launch, problem, plan, carries.as());
+    };
+    if (!plan.packed) return scan_with(Tag<Strided>{}, Tag<Strided>{});
     visit_stored(problem.x.dtype, [&]<class Stored>(Tag<Stored>) {
       if constexpr (has_packed_kernel(kDTypeOf<Stored>, kDTypeOf<T>, /*sums=*/true)) {
         using Result = std::conditional_t<kIs16Bit<Stored>, Stored, T>;
         constexpr int kWidth = kPackBytes / sizeof(Result);
-        launch_scan<T, Packed<Stored, kWidth>, Packed<Result, kWidth>>(launch, problem, plan,
-                                                                       carries.as());
+        scan_with(Tag<Packed<Stored, kWidth>>{}, Tag<Packed<Result, kWidth>>{});
       }
     });
   });

@@ -22,15 +22,29 @@ struct ScanParams {
   Dim axis;
   std::int64_t row_count;
   ScanPlan plan;
-  Divisor by_rows;
+  /// Of the pieces in a cluster, and otherwise of the rows.
+  Divisor by_inner;
   /// The look-back trees; or for each [piece, row] a tile's total, or a segment's running total.
   void* carries;
   Indexer<Rank> rows;
 
-  __device__ Cursor cursor(Scan::Slot slot, const Offsets& row, std::int64_t first,
-                           Share share) const {
-    return {slot == Scan::kX ? x : out, row[slot] + first * axis.strides[slot], axis.strides[slot],
-            share};
+  /// The piece and the row. Rows vary fastest, if they may: they may share cache lines, and it
+  /// gives each tile's elders a head start.
+  __device__ Divisor::Result piece_and_row(std::int64_t number) const {
+    const auto [outer, inner] = by_inner.divide(number);
+    return plan.route == ScanPlan::Route::cluster ? Divisor::Result{inner, outer}
+                                                  : Divisor::Result{outer, inner};
+  }
+
+  /// Of a batch whose packs are `step` apart. `first` counts from the start of the row's first
+  /// pack, and `end` from the row's.
+  template <int Width>
+  __device__ Cursor cursor(Scan::Slot slot, const Offsets& row, std::int64_t first, int step,
+                           std::int64_t end) const {
+    const int lead = plan.leads.at(row[Scan::kX], Width);
+    return {slot == Scan::kX ? x : out, row[slot] + (first - lead) * axis.strides[slot],
+            axis.strides[slot], share_of(step, std::max<std::int64_t>(end + lead - first, 0)),
+            first == 0 ? lead : 0};
   }
 };
 
@@ -71,6 +85,27 @@ __device__ __forceinline__ T scan_chunk(T* values, int lane, int lanes) {
   }
 }
 
+/// Leaves a part of the earlier tiles' total for each warp. A block's totals must outlive their
+/// readers, so it arrives at the cluster's barrier again, and is to wait there before it ends.
+template <class Carry>
+__device__ __forceinline__ void add_up_elders_in_cluster([[maybe_unused]] Carry* warp_totals,
+                                                         [[maybe_unused]] int tile,
+                                                         [[maybe_unused]] Carry* elder_sums) {
+#if __CUDA_ARCH__ >= 900
+  static_assert(kMaxCluster * kWarpsPerBlock <= kBlock);
+  sync_cluster();
+  const int elder = static_cast<int>(threadIdx.x) / kWarpsPerBlock;
+  Carry total{};
+  if (elder < tile) {
+    total = *static_cast<const Carry*>(
+        __cluster_map_shared_rank(warp_totals + threadIdx.x % kWarpsPerBlock, elder));
+  }
+  total = warp_sum(total);
+  if (threadIdx.x % kWarp == 0) elder_sums[threadIdx.x / kWarp] = total;
+  __cluster_barrier_arrive();
+#endif
+}
+
 /// A block takes one tile of a row, a chunk to each warp.
 template <class T, class In, class Out>
 __launch_bounds__(kBlock, kIsComplex<T> ? 3 : 4)
@@ -82,30 +117,33 @@ __global__ void scan_tiles(const __grid_constant__ ScanParams<In::kRank> p) {
 
   const int warp = threadIdx.x / kWarp;
   const int lane = threadIdx.x % kWarp;
-  // Rows vary fastest: they may share cache lines, and it gives each tile's elders a head start.
   const auto batch_in_block = [&](unsigned block, Scan::Slot slot) {
-    const auto [tile, row] = p.by_rows.divide(block);
+    const auto [tile, row] = p.piece_and_row(block);
     const std::int64_t first = (tile * kBlock + warp * kWarp) * kBatch.size() + lane * kBatch.width;
-    return p.cursor(slot, p.rows(row), first, share_of(kWarp * kBatch.width, p.axis.size - first));
+    return p.template cursor<kBatch.width>(slot, p.rows(row), first, kWarp * kBatch.width,
+                                           p.axis.size);
   };
   const bool looks_back = p.plan.route == ScanPlan::Route::look_back;
   const Cursor input = batch_in_block(blockIdx.x, Scan::kX);
-  if (looks_back && starts_early()) In::template prefetch<kBatch.size()>(input);
+  const bool in_cluster = p.plan.route == ScanPlan::Route::cluster;
+  if ((looks_back || in_cluster) && starts_early()) In::template prefetch<kBatch.size()>(input);
   await_predecessor();
 
   T values[kBatch.size()];
   In::read(input, values, T{});
-  const auto [tile, row] = p.by_rows.divide(blockIdx.x);
-  if (!looks_back) {
+  const auto [tile, row] = p.piece_and_row(blockIdx.x);
+  if (p.plan.route == ScanPlan::Route::totals_first) {
     const Carry* elder = static_cast<const Carry*>(p.carries) + threadIdx.x * p.row_count + row;
     const Carry elders = warp_sum(threadIdx.x < tile ? load(elder) : Carry{});
     if (lane == 0) elder_sums[warp] = elders;
-  } else if (const unsigned ahead = blockIdx.x + p.plan.prefetch_distance; ahead < gridDim.x) {
+  } else if (const unsigned ahead = blockIdx.x + p.plan.prefetch_distance;
+             looks_back && ahead < gridDim.x) {
     // A tile waits for its slowest elder. Fetching ahead takes DRAM's delays out of that wait.
     In::template prefetch<kBatch.size()>(batch_in_block(ahead, Scan::kX));
   }
   const T chunk_total = scan_chunk<kBatch.width, kBatch.size()>(values, lane, kWarp);
   if (lane == 0) warp_totals[warp] = convert<Carry>(chunk_total);
+  if (in_cluster) add_up_elders_in_cluster(warp_totals, static_cast<int>(tile), elder_sums);
   __syncthreads();
 
   int sums = kWarpsPerBlock;
@@ -117,6 +155,9 @@ __global__ void scan_tiles(const __grid_constant__ ScanParams<In::kRank> p) {
                                (lane < warp ? warp_totals[lane] : Carry{}));
   add_to_each<kBatch.size()>(convert<T>(carry), values);
   Out::write(batch_in_block(blockIdx.x, Scan::kOut), values);
+#if __CUDA_ARCH__ >= 900
+  if (in_cluster) __cluster_barrier_wait();
+#endif
 }
 
 /// A few lanes take one row, or one segment of it, chunk after chunk.
@@ -126,25 +167,27 @@ __global__ void scan_walk(const __grid_constant__ ScanParams<In::kRank> p) {
   constexpr Batch kBatch = scan_batch(In::kWidth, kDTypeOf<T>, /*tile=*/false);
   const int lanes = 1 << p.plan.lanes_log2;
   const int lane = threadIdx.x & (lanes - 1);
-  const auto [segment, row] = p.by_rows.divide(global_thread() >> p.plan.lanes_log2);
+  const auto [segment, row] = p.by_inner.divide(global_thread() >> p.plan.lanes_log2);
   const Offsets row_start = p.rows(row);
-  // Spare lanes still shuffle, so they run too, on nothing.
+  // Spare lanes still shuffle, so they run too, past the end of a row.
   const bool spare = segment >= p.plan.pieces;
-  const std::int64_t begin = spare ? 0 : segment * p.plan.piece_length;
-  const std::int64_t end = spare ? 0 : std::min(begin + p.plan.piece_length, p.axis.size);
+  const std::int64_t begin = segment * p.plan.piece_length;
+  const std::int64_t end = std::min(begin + p.plan.piece_length, p.axis.size);
   await_predecessor();
 
   Accumulator<T> carry{};
-  if (begin > 0)
+  if (segment > 0 && !spare)
     carry.add(load(static_cast<const Wide<T>*>(p.carries) + (segment - 1) * p.row_count + row));
   for (std::int64_t done = 0; done < p.plan.piece_length; done += lanes * kBatch.size()) {
     const std::int64_t first = begin + done + lane * kBatch.width;
-    const Share share = share_of(lanes * kBatch.width, std::max<std::int64_t>(end - first, 0));
+    const auto batch_of = [&](Scan::Slot slot) {
+      return p.template cursor<kBatch.width>(slot, row_start, first, lanes * kBatch.width, end);
+    };
     T values[kBatch.size()];
-    In::read(p.cursor(Scan::kX, row_start, first, share), values, T{});
+    In::read(batch_of(Scan::kX), values, T{});
     const T chunk_total = scan_chunk<kBatch.width, kBatch.size()>(values, lane, lanes);
     add_to_each<kBatch.size()>(convert<T>(carry.value()), values);
-    Out::write(p.cursor(Scan::kOut, row_start, first, share), values);
+    Out::write(batch_of(Scan::kOut), values);
     carry.add(chunk_total);
   }
 }
@@ -152,11 +195,14 @@ __global__ void scan_walk(const __grid_constant__ ScanParams<In::kRank> p) {
 template <class T, class In, class Out>
 void launch_scan(const Launcher& launch, const Scan& problem, const ScanPlan& plan, void* carries) {
   const std::int64_t rows = iteration_count(problem.rows);
-  const ScanParams<In::kRank> params{
-      problem.x, problem.out,   problem.axis, rows,
-      plan,      Divisor(rows), carries,      Indexer<In::kRank>(problem.rows)};
+  const bool in_cluster = plan.route == ScanPlan::Route::cluster;
+  const ScanParams<In::kRank> params{problem.x,    problem.out,
+                                     problem.axis, rows,
+                                     plan,         Divisor(in_cluster ? plan.pieces : rows),
+                                     carries,      Indexer<In::kRank>(problem.rows)};
   if (plan.route != ScanPlan::Route::walk) {
-    launch(scan_tiles<T, In, Out>, {rows * plan.pieces}, params);
+    launch(scan_tiles<T, In, Out>,
+           {rows * plan.pieces, in_cluster ? static_cast<int>(plan.pieces) : 1}, params);
   } else {
     launch(scan_walk<T, In, Out>, {ceil_div(rows * plan.pieces << plan.lanes_log2, kBlock)},
            params);

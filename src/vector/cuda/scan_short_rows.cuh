@@ -1,8 +1,9 @@
-// The scan for rows of a few elements: a thread takes a batch of neighbouring rows, step by step.
+// The scans for rows of a few elements, in which one thread adds up a whole row.
 #pragma once
 
 #include "core/accumulator.hpp"
 #include "cuda/access.cuh"
+#include "cuda/staged_rows.cuh"
 #include "cuda/thread_batches.cuh"
 #include "vector/cuda/plan.hpp"
 
@@ -15,6 +16,7 @@ struct ShortScanParams {
   ThreadBatches<> rows;
 };
 
+/// A thread takes a batch of neighbouring rows, step by step.
 template <class T>
 __launch_bounds__(kBlock, 4)
 __global__ void scan_short_rows(const __grid_constant__ ShortScanParams p) {
@@ -42,6 +44,39 @@ void launch_short_scan(const Launcher& launch, const vector::Scan& problem) {
   const ShortScanParams params{
       problem.x, problem.out, problem.axis, {problem.rows, short_row_batch(problem.compute)}};
   launch(scan_short_rows<T>, params.rows.grid(), params);
+}
+
+struct DenseScanParams {
+  Operand x;
+  Operand out;
+  DenseRows rows;
+};
+
+template <class T, class In, class Out>
+__launch_bounds__(kBlock, 4)
+__global__ void scan_dense_rows(const __grid_constant__ DenseScanParams p) {
+  using Staged = StagedRows<T, In::kWidth>;
+  const Staged staged(p.rows);
+  await_predecessor();
+
+  T values[Staged::kSize];
+  In::read(staged.batch_of(p.x), values, T{});
+  staged.by_rows(values, [](const Staged::Row& row) {
+    Accumulator<T> carry{};
+    row.each([&](T& value) {
+      carry.add(value);
+      value = convert<T>(carry.value());
+    });
+  });
+  Out::write(staged.batch_of(p.out), values);
+}
+
+template <class T, class In, class Out>
+void launch_dense_scan(const Launcher& launch, const vector::Scan& problem) {
+  const DenseRows rows(problem.rows[0].size, problem.axis.size,
+                       staged_batch(In::kWidth, problem.compute));
+  launch(scan_dense_rows<T, In, Out>, {rows.blocks()},
+         DenseScanParams{problem.x, problem.out, rows});
 }
 
 }  // namespace warpfuse::cuda

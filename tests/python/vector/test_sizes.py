@@ -98,6 +98,15 @@ def test_large_arrays_whose_axes_do_not_fold(backend, rng, name, dtype):
                 case.check(backend, layout, layout)
 
 
+@pytest.mark.parametrize("dtype", [F16, C64, C128], ids=str)
+@pytest.mark.parametrize("name", ELEMENTWISE)
+def test_operands_that_lie_across_the_result(backend, rng, name, dtype):
+    case = typical_case(name, rng, (67, 3, 131), dtype, exact=True)
+    for turned in range(len(case.operands)):
+        layouts = [TRANSPOSED if i == turned else PACKED for i in range(len(case.operands))]
+        case.check(backend, layouts, PACKED)
+
+
 @pytest.mark.parametrize("dtype", [F32, C64, F16], ids=str)
 @pytest.mark.parametrize("name", OPERATORS)
 def test_arrays_aligned_unlike_each_other(backend, rng, name, dtype):

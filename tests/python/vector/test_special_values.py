@@ -74,6 +74,9 @@ def test_a_series_that_is_all_one_end_of_the_range(backend, dtype):
             for name in ("min", "max", "max_loc"):
                 Case(name, np.full(length, end, dtype)).check(backend)
         Case("abs_max_loc", np.zeros(length, dtype)).check(backend)
+    # Each of these rows starts at another place in an aligned word.
+    Case("max_loc", np.full((8, 101), ends[0], dtype)).check(backend)
+    Case("abs_max_loc", np.zeros((8, 101), dtype)).check(backend)
 
 
 @pytest.mark.parametrize("dtype", INEXACT, ids=str)
