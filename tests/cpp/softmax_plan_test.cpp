@@ -91,6 +91,14 @@ TEST(SoftmaxPlan, ShortRowsShareAWarp) {
   EXPECT_EQ(forward_rows({1, 1 << 21, 7, DType::f32}).teams.lanes(), 1);
 }
 
+TEST(SoftmaxPlan, ManyPlainRowsOfAFewClassesAreStaged) {
+  EXPECT_TRUE(stages_rows(Scores{1, 1 << 21, 7}.forward(), kHopper));
+  EXPECT_TRUE(stages_rows(Scores{1, 1 << 21, 7}.backward(), kHopper));
+  EXPECT_FALSE(stages_rows(Scores{1, 1000, 7}.forward(), kHopper));
+  EXPECT_FALSE(stages_rows(Scores{1, 1 << 21, 32}.forward(), kHopper));
+  EXPECT_FALSE(stages_rows(Scores{2, 1 << 21, 7, DType::f32, true}.forward(), kHopper));
+}
+
 TEST(SoftmaxPlan, ARowThatFitsInAClusterIsReadOnce) {
   for (const DType dtype : {DType::bf16, DType::f32}) {
     EXPECT_TRUE(forward_rows({1, 8, 262'144, dtype}).cluster);

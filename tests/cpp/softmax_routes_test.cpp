@@ -240,9 +240,19 @@ TEST_P(SoftmaxRoutes, OtherAxes) {
   }
 }
 
+TEST_P(SoftmaxRoutes, ManyPlainRowsOfAFewClasses) {
+  check({.shape = {190'001, 3}});
+  check({.shape = {60'001, 10}, .input_offset = 1}, {DType::f16, DType::f64});
+}
+
+TEST_P(SoftmaxRoutes, DoublesInEveryCountThatAThreadHolds) {
+  for (const std::int64_t length : {1000, 1500, 2000, 2500, 3000, 4000})
+    check({.shape = {3, length}}, {DType::f64});
+}
+
 TEST_P(SoftmaxRoutes, WalksThroughManyRows) {
-  check({.shape = {300'001, 17}}, {DType::bf16});
-  check({.shape = {600'001, 3}}, {DType::f32});
+  check({.shape = {300'001, 17}, .mask = Shape{300'001, 1}}, {DType::bf16});
+  check({.shape = {600'001, 3}, .mask = Shape{600'001, 1}}, {DType::f32});
   check({.shape = {67, 4, 1100, 21}, .mask = Shape{67, 1, 1, 21}, .biases = {{1, 4, 1100, 21}}},
         {DType::f16});
   check({.shape = {67, 4, 1100, 12}, .biases = {{67, 1, 1, 12}, {1, 4, 1100, 12}}}, {DType::f32});

@@ -6,6 +6,7 @@
 #include "softmax/cuda/repack.hpp"
 #include "softmax/cuda/row_access.cuh"
 #include "softmax/cuda/row_merge.cuh"
+#include "softmax/cuda/staged.hpp"
 #include "softmax/cuda/walk.cuh"
 #include "softmax/cuda/walks.hpp"
 #include "softmax/partial_sums.hpp"
@@ -127,6 +128,8 @@ void sum_through_scratch(const Context& context, const Backward& problem, Softma
 
 template <>
 void solve(const Context& context, const Backward& given) {
+  const DeviceTraits device = traits_of(context.device);
+  if (stages_rows(given, device)) return solve_staged(context, given);
   Backward problem = given;
   if (problem.grad_x.data == nullptr) {
     for (Loop* loop : {&problem.kept, &problem.summed}) {
@@ -139,7 +142,7 @@ void solve(const Context& context, const Backward& given) {
     mask.replace(context, Repacked::Role::mask, problem.mask, kMask, problem.axis,
                  {&problem.kept, &problem.summed});
   }
-  const SoftmaxPlan plan = plan_backward(problem, traits_of(context.device));
+  const SoftmaxPlan plan = plan_backward(problem, device);
   if (plan.through_scratch) return sum_through_scratch(context, problem, plan);
   launch_backward(context, problem, plan, 0);
 }

@@ -6,9 +6,11 @@
 //
 // A team goes on through a few rows that share a row of the bias, which is read only once.
 #include "core/dispatch.hpp"
+#include "softmax/cuda/exponential.cuh"
 #include "softmax/cuda/repack.hpp"
 #include "softmax/cuda/row_access.cuh"
 #include "softmax/cuda/row_merge.cuh"
+#include "softmax/cuda/staged.hpp"
 #include "softmax/cuda/stash.cuh"
 #include "softmax/cuda/walk.cuh"
 
@@ -82,6 +84,8 @@ __device__ __forceinline__ Exponentials<T> exponentiate(Registers<Access>& value
     const T offset = moderate ? base * -kLog2E : 0;
     unrolled<kSize>([&](int i) { values[i] = fast_exp2(fma(values[i], kLog2E, offset)); });
     if (moderate) own.correction = 1 - fma(base, kLog2E, offset) * (1 / kLog2E);
+  } else if constexpr (std::is_same_v<T, double>) {
+    unrolled<kSize>([&](int i) { values[i] = exp_of_negative(values[i] - base); });
   } else {
     unrolled<kSize>([&](int i) { values[i] = exp_below(values[i], base); });
   }
@@ -167,6 +171,8 @@ void launch_forward(const Context& context, const Forward& problem, const Softma
 
 template <>
 void solve(const Context& context, const Forward& given) {
+  const DeviceTraits device = traits_of(context.device);
+  if (stages_rows(given, device)) return solve_staged(context, given);
   Forward problem = given;
   Repacked mask;
   Repacked biases[kMaxBiases];
@@ -181,7 +187,7 @@ void solve(const Context& context, const Forward& given) {
     }
   }
 
-  const SoftmaxPlan plan = plan_forward(problem, traits_of(context.device));
+  const SoftmaxPlan plan = plan_forward(problem, device);
   visit_access<Direction::forward>(
       problem.x.dtype, plan.rows.batch,
       [&]<class Access>(Tag<Access>) { launch_forward<Access>(context, problem, plan); });

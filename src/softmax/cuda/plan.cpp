@@ -1,9 +1,9 @@
 #include "softmax/cuda/plan.hpp"
 
 #include <algorithm>
-#include <numeric>
 #include <optional>
 
+#include "cuda/dense_rows.hpp"
 #include "softmax/cuda/row_operand.hpp"
 #include "softmax/cuda/row_plans.hpp"
 #include "softmax/cuda/walks.hpp"
@@ -25,9 +25,7 @@ bool suits_packs(std::int64_t length, DType stored) {
 /// The most packs that any row of the frame touches.
 std::int64_t packs_in_a_row(const Operand& frame, std::int64_t length, const RowDims& dims) {
   const int width = pack_width(frame.dtype);
-  std::int64_t grain = width;
-  for (const Dim& dim : dims) grain = std::gcd(grain, dim.strides[0]);
-  return ceil_div(width - grain + lead_of(frame, width) % grain + length, width);
+  return ceil_div(Leads::of(frame, width, dims).most + length, width);
 }
 
 RowPlan hold_strided(const Rows& rows, const Dim& axis, const Dim& next_row, int full_size,
@@ -71,7 +69,27 @@ std::optional<SoftmaxPlan> plan_packed(const Backward& problem, const Rows& rows
   return summing_walks(problem, choices, device);
 }
 
+/// On an H100, 2^26 bf16 in rows of 7 take 122 µs staged and 198 in teams; in rows of 33, 121 and
+/// 150; but in rows of 8 or 28, teams win. Doubles leave most threads without a row sooner.
+bool suits_staging(std::int64_t length, DType stored) {
+  if (stored == DType::f64) return length < 20;
+  return !suits_packs(length, stored) || (length < 48 && length % 4 != 0);
+}
+
 }  // namespace
+
+bool stages_rows(const Forward& problem, DeviceTraits device) {
+  return problem.mask.data == nullptr && problem.biases[0].data == nullptr &&
+         suits_staging(problem.axis.size, problem.x.dtype) &&
+         has_dense_rows(problem.axis, problem.rows, Forward::kFullSize, device);
+}
+
+bool stages_rows(const Backward& problem, DeviceTraits device) {
+  return problem.mask.data == nullptr && problem.grad_bias.data == nullptr &&
+         iteration_count(problem.summed) == 1 &&
+         suits_staging(problem.axis.size, problem.y.dtype) &&
+         has_dense_rows(problem.axis, problem.kept, Backward::kFullSize, device);
+}
 
 bool packs_mask(const Operand& mask, std::int64_t stride, DType stored) {
   const int bytes = itemsize(mask.dtype);

@@ -32,7 +32,11 @@ constexpr bool has_kernel(Direction direction, DType stored, Batch batch) {
   const int room = direction == Direction::forward ? 2 : 1;
   if (batch.width == 1) {
     const int most = room * (stored == DType::f64 ? 8 : 16);
-    return batch.packs >= 4 && batch.packs <= most && (batch.packs & (batch.packs - 1)) == 0;
+    // An idle register costs a double's exponential, so there the counts lie closer.
+    const bool is_between = stored == DType::f64 && direction == Direction::forward &&
+                            batch.packs <= 12 && batch.packs % 2 == 0;
+    return batch.packs >= 4 && batch.packs <= most &&
+           (is_between || (batch.packs & (batch.packs - 1)) == 0);
   }
   if (stored == DType::f64) return false;
   return batch.packs <= few_packs(direction) || batch.packs == kManyPacks ||
@@ -97,6 +101,10 @@ struct SoftmaxPlan {
 inline const Operand& frame_of(const softmax_family::Backward& problem) {
   return problem.grad_x.data != nullptr ? problem.grad_x : problem.grad;
 }
+
+/// Whether the problem is for the kernels of staged.cu, which need no other plan.
+bool stages_rows(const softmax_family::Forward& problem, DeviceTraits device);
+bool stages_rows(const softmax_family::Backward& problem, DeviceTraits device);
 
 SoftmaxPlan plan_forward(const softmax_family::Forward& problem, DeviceTraits device);
 SoftmaxPlan plan_backward(const softmax_family::Backward& problem, DeviceTraits device);

@@ -66,6 +66,12 @@ def test_special_rows_without_a_mask(backend, rng, dtype, length):
     assert np.isnan(y[[1, 2, 7, 8]]).all()
 
 
+@each_dtype
+def test_special_rows_among_very_many_short_ones(backend, rng, dtype):
+    x, _ = special_rows(rng, 5, dtype)
+    Forward(np.tile(x, (14_000, 1)), scale=0.5).check_both_ways(backend, rng)
+
+
 @pytest.mark.parametrize("length", [5, 257, 1100])
 def test_special_rows_side_by_side(backend, rng, length):
     """Along a leading axis, neighbouring rows share a vector."""
