@@ -157,7 +157,9 @@ TEST(MatmulPlanner, EachKindOfProductTakesItsRoute) {
   EXPECT_EQ(route(batch_of(1, 1, 1 << 24, 1, DType::f32)), "direct");
   EXPECT_EQ(route(batch_of(1, 4095, 1, 4097)), "shallow");
   EXPECT_EQ(route(batch_of(512, 200, 4, 300)), "shallow");
-  EXPECT_EQ(route(batch_of(65536, 16, 16, 16)), "tiles");
+  EXPECT_EQ(route(batch_of(65536, 16, 16, 16)), "whole");
+  EXPECT_EQ(route(batch_of(4000, 65, 65, 65)), "whole");
+  EXPECT_EQ(route(batch_of(16384, 49, 32, 49)), "tiles");
   const Product shared =
       make_product(array({64, 8, 64, 512}), array({8, 512, 512}), array({64, 8, 64, 512}), {});
   EXPECT_EQ(route(shared), "warpgroups");
@@ -204,6 +206,7 @@ TEST(MatmulPlanner, TheLikelyPlansStartWithTheLeastEstimateOfAll) {
     std::set<std::string> names;
     for_each_plan(product, hopper, [&](const Plan& plan) {
       EXPECT_TRUE(names.insert(name_of(plan)).second) << i << ' ' << name_of(plan);
+      if (plan.whole) return;  // which has no estimate
       EXPECT_TRUE(best > 0 && best <= plan.route.microseconds) << i << ' ' << name_of(plan);
       EXPECT_TRUE(hopper || !std::holds_alternative<Warpgroups>(plan.route.kernel));
     });

@@ -277,6 +277,14 @@ TEST_P(MatmulRoutes, MoreItemsThanBlocks) {
   check({{2200, 8}}, {{8, 136}}, {{2200, 136}}, {}, std::array{DType::bf16});
 }
 
+TEST_P(MatmulRoutes, WholeSmallMatrices) {
+  check_directions({1201}, 9, 13, 15, std::array{DType::bf16});
+  for (const auto& [m, k, n] : {std::array{27, 37, 23}, {31, 49, 29}, {33, 33, 35}, {65, 17, 66}}) {
+    check(shifted({{131, m, k}}, 3), shifted(matrices({131, k, n}, k == 33), 1),
+          shifted({{131, m, n}}, 6), {.alpha = 0.5}, std::array{DType::f16});
+  }
+}
+
 TEST_P(MatmulRoutes, VectorsAndFewRows) {
   check({{1, 4100}}, {{4100, 1}}, {{1, 1}});
   check_directions({}, 3, 1032, 40, std::array{DType::bf16, DType::f32, DType::c64});

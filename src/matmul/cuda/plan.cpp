@@ -18,6 +18,10 @@ constexpr std::array<std::string_view, 5> kRouteNames{"direct", "shallow", "tile
                                                       "cublaslt"};
 constexpr std::array<std::string_view, 3> kStoresNames{"narrow", "wide", "staged"};
 
+std::string_view route_name(const Plan& plan) {
+  return plan.whole ? "whole" : kRouteNames[plan.route.kernel.index()];
+}
+
 /// The operands that some route might take more gladly as copies.
 Packs worth_packing(const Survey& survey) {
   const Product& product = survey.product;
@@ -93,6 +97,7 @@ std::vector<Plan> likely_plans(const Product& product, bool hopper) {
 }
 
 Plan best_plan(const Product& product, bool hopper) {
+  if (const std::optional<Whole> whole = plan_whole(product)) return {{}, {}, whole};
   std::vector<Plan> plans = likely_plans(product, hopper);
   for (Plan& plan : plans) plan.route.microseconds = corrected_microseconds(product, plan);
   return std::ranges::min(plans, {}, [](const Plan& plan) { return plan.route.microseconds; });
@@ -100,6 +105,7 @@ Plan best_plan(const Product& product, bool hopper) {
 
 void for_each_plan(const Product& product, bool hopper,
                    const std::function<void(const Plan&)>& visit) {
+  if (const std::optional<Whole> whole = plan_whole(product)) visit({{}, {}, whole});
   visit_plans(product, hopper, kNever, visit);
 }
 
@@ -123,7 +129,7 @@ MatmulPlan summary_of(const Product& product, const Plan& plan) {
   if (std::holds_alternative<Library>(route.kernel)) {
     scratch += LibraryCall(run, route.splits).most_scratch_bytes();
   }
-  return {.route = kRouteNames[route.kernel.index()],
+  return {.route = route_name(plan),
           .packs_a = plan.packs[kA],
           .packs_b = plan.packs[kB],
           .packs_out = plan.packs[kOut],
@@ -133,7 +139,8 @@ MatmulPlan summary_of(const Product& product, const Plan& plan) {
 
 std::string name_of(const Plan& plan) {
   const Route& route = plan.route;
-  std::string name(kRouteNames[route.kernel.index()]);
+  std::string name(route_name(plan));
+  if (plan.whole) return name;
   if (const auto* direct = std::get_if<Direct>(&route.kernel)) {
     name += message(' ', direct->rows, 'x', direct->columns, " lanes ", direct->teams.lanes());
   } else if (const auto* shallow = std::get_if<Shallow>(&route.kernel)) {

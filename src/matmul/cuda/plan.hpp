@@ -8,6 +8,7 @@
 
 #include "matmul/cuda/packing.hpp"
 #include "matmul/cuda/routes.hpp"
+#include "matmul/cuda/whole.hpp"
 #include "warpfuse/context.hpp"
 
 namespace warpfuse::matmul_family {
@@ -15,9 +16,12 @@ namespace warpfuse::matmul_family {
 struct Plan {
   Packs packs{};
   Route route;  ///< its time includes the copies'
+  /// If given, it takes the place of both.
+  std::optional<Whole> whole{};
 };
 
-/// Of the likely plans, the one whose corrected estimate is least.
+/// A Whole if there is one. Otherwise, of the likely plans, the one whose corrected estimate is
+/// least.
 Plan best_plan(const Product& product, bool hopper);
 /// The same, from a small cache of this thread's.
 Plan remembered_plan(const Product& product, bool hopper);

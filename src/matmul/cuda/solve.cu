@@ -54,6 +54,7 @@ void multiply_facing(const Context& context, const Product& product, const Route
 }  // namespace
 
 void run(const Context& context, const Product& product, const Plan& plan) {
+  if (plan.whole) return launch_whole(context, product, *plan.whole);
   if (plan.packs == Packs{}) return multiply_facing(context, product, plan.route);
 
   Packed packed(product, plan.packs);

@@ -95,6 +95,7 @@ PROBLEMS = (
     _problem("many-dots", (2000, 1, 33), (2000, 33, 1)),
     _problem("small", (300, 16, 16), (300, 16, 16)),
     _problem("small-odd", (40, 49, 32), (40, 32, 49), "rows", "columns"),
+    _problem("many-small-odd", (301, 17, 19), (301, 19, 21), "offset", "columns", "offset"),
     _problem("batched", (6, 128, 64), (6, 64, 128)),
     _problem("heads", (2, 4, 128, 64), (2, 4, 64, 128), "heads", "heads", "heads"),
     _problem("batch-last", (16, 48, 40), (16, 40, 56), "batch-last", "batch-last", "batch-last"),

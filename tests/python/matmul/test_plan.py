@@ -96,7 +96,7 @@ def test_the_problems_of_these_tests_take_every_route(backend):
         for dtype in (BF16, F32)
     ]
     hopper_routes = {"warpgroups"} if wf.info().cards[0].kernels == "hopper" else set()
-    routes = {"direct", "shallow", "tiles", "cublaslt", *hopper_routes}
+    routes = {"direct", "shallow", "tiles", "whole", "cublaslt", *hopper_routes}
     assert {plan.route for plan in plans} == routes
     for field in ("packs_a", "packs_b", "packs_out"):
         assert any(getattr(plan, field) for plan in plans), field
