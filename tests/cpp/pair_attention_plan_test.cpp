@@ -51,6 +51,12 @@ TEST(PairAttentionPlan, StreamsABiasThatNoMatricesShare) {
   EXPECT_EQ(source_for({1, 16, 768, 128}, triangle(1, 16, 768)), PairSource::gathered);
 }
 
+TEST(PairAttentionPlan, PreparesALargeMaskOnlyIfManyHeadsShareIt) {
+  const PairAttentionOptions options{array({4, 1, 2048, 2048}, DType::boolean)};
+  EXPECT_EQ(source_for({4, 16, 2048, 64}, options), PairSource::prepared);
+  EXPECT_EQ(source_for({4, 2, 2048, 64}, options), PairSource::gathered);
+}
+
 TEST(PairAttentionPlan, NeverExpandsAMaskAndABiasIntoScores) {
   const PairAttentionOptions options{array({256, 1, 512, 512}, DType::boolean),
                                      {array({1, 8, 512, 512})}};

@@ -225,6 +225,25 @@ TEST_P(PairAttentionRoutes, MaskOfWholeMatrices) { check_mask({"nh11"}); }
 TEST_P(PairAttentionRoutes, FullMask) { check_mask({"nhqk"}); }
 TEST_P(PairAttentionRoutes, TransposedMask) { check_mask({"n1qk", transposed}); }
 
+TEST_P(PairAttentionRoutes, MaskInWholeWords) {
+  for (const Layout layout : {dense, transposed}) {
+    Case masked = with(triangle(3, 2, 80, 144), &Case::mask, Form{"n1qk", layout});
+    masked.hidden_nan = true;
+    check(masked, kHalves);
+  }
+}
+
+TEST_P(PairAttentionRoutes, HiddenNanInATransposedBiasStaysHiddenPastTheLastQuery) {
+  Case masked = with_biases(triangle(3, 2, 70, 72), {{"nhqk", transposed}});
+  masked.mask = Form{"nhqk"};
+  masked.hidden_nan = true;
+  check(masked, kHalves);
+}
+
+TEST_P(PairAttentionRoutes, MaskInWholeWordsTooLargeToPrepare) {
+  check(with(triangle(2, 130, 80, 80, 8), &Case::mask, Form{"nhqk"}), {bf16});
+}
+
 TEST_P(PairAttentionRoutes, CausalMask) {
   check_mask({"qk"}, [](Inputs& in) {
     if (in.mask) transform(*in.mask, [](auto row, auto key, double) { return key < row ? 1 : 0; });
@@ -307,6 +326,18 @@ TEST_P(PairAttentionRoutes, ScoresThatKeepRising) {
 TEST_P(PairAttentionRoutes, BiasGradientInParts) {
   check(triangle(67, 1, 40, 72, 16), kAll);
   check(with(triangle(67, 1, 33, 35, 16), &Case::results, negated), kEachRoute);
+}
+
+TEST_P(PairAttentionRoutes, BiasGradientSummedWithTheQueries) {
+  Case padded_rows = triangle(270, 3, 20, 70, 8);
+  padded_rows.edit = [](Inputs& inputs) {
+    transform(*inputs.mask, [](std::int64_t row, std::int64_t key, double kept) {
+      return row % 3 == 0 && key >= 32 ? 0 : kept;
+    });
+  };
+  check(padded_rows, {f32, f64});
+  check(triangle(400, 2, 18, 36, 8), {f32});
+  check(with_biases(triangle(200, 2, 20, 36, 8), {{"nhqk"}}), {f32});
 }
 
 TEST_P(PairAttentionRoutes, HeadsInsideTheSequence) { check_factors(heads_inside); }

@@ -31,35 +31,59 @@ __device__ __forceinline__ void scale_live_rows(typename Tiles::Sums& sums, Span
       [&](int, int i, int, T& value) { value = Tiles::is_live(own.live, i) ? value * factor : 0; });
 }
 
+/// One matrix's rows from `first` on. If there is a target, the scores' gradient is added to it, or
+/// for the first of a share written there. Only this thread ever touches its cells of the target.
 template <class Tiles>
-__global__ void __launch_bounds__(Tiles::kThreads, 3)
-sum_over_keys(const __grid_constant__ Items<BackwardTask> items) {
+__device__ __forceinline__ void sum_rows_over_keys(const BiasTask& task,
+                                                   const BiasTask::Share& share,
+                                                   std::int64_t position, int first) {
   using T = typename Tiles::Value;
-  const BackwardTask& task = items.task;
+  using Cells = typename Tiles::Cells;
   const Inputs& in = task.inputs;
   auto& shared = shared_tiles<ByQueries<Tiles>>();
-  for_each_tile(items, [&](std::int64_t position, std::int64_t tile) {
-    const int first = static_cast<int>(tile) * Tiles::kOwnRows;
-    const Extent whole{in.queries, in.width};
-    const Origins at = task.origins(position);
-    Tiles::stage(shared.q, {in.q, at.q}, first, whole);
-    Tiles::stage(shared.grad, task.matrix(task.grad, position), first, whole);
-    const QuerySpan<T> queries({task, position}, first + Tiles::warp_row());
+  const Extent whole{in.queries, in.width};
+  const Origins at = task.origins(position);
+  Tiles::stage(shared.q, {in.q, at.q}, first, whole);
+  Tiles::stage(shared.grad, task.matrix(task.grad, position), first, whole);
+  const QuerySpan<T> queries({task, position}, first + Tiles::warp_row());
+  const std::int64_t target = task.target_of(share).offset;
+  const bool starts_share = position == share.first;
 
-    typename Tiles::Sums grad_q{};
-    for (int key = 0; key < in.keys; key += kStep) {
-      const Span keys = key_span(task, at, key);
-      if (keys.live == 0) continue;
+  typename Tiles::Sums grad_q{};
+  for (int key = 0; key < in.keys; key += kStep) {
+    const Span keys = key_span(task, at, key);
+    Cells cells{};
+    if (keys.live != 0) {
       stage_keys<Tiles>(shared, in, at, keys);
       Scores<Tiles, OwnSide::queries> step(task, at, queries, keys);
       finish_staging();
-      if (queries.live == 0) continue;
-      step.probabilities(shared.q, shared.k, queries.state);
-      grad_q += Tiles::weighed(step.gradients(shared.grad, shared.v, queries.state), shared.weights,
-                               shared.k);
+      if (queries.live != 0) {
+        step.probabilities(shared.q, shared.k, queries.state);
+        cells = step.gradients(shared.grad, shared.v, queries.state);
+        grad_q += Tiles::weighed(cells, shared.weights, shared.k);
+      }
     }
-    scale_live_rows<Tiles>(grad_q, queries, static_cast<T>(in.scale));
-    grad_q.store(task.matrix(task.grad_q, position), first, whole);
+    if (!task.target.given()) continue;
+    const int query = first + Tiles::row_in_block();
+    const int column = key + lane_in_group() * kQuad;
+    const Matrix corner = Matrix(task.target, target).from(query, column);
+    const Extent left{in.queries - query, in.keys - column};
+    add_to_patch(corner, left, cells, /*overwrite=*/starts_share);
+  }
+  scale_live_rows<Tiles>(grad_q, queries, static_cast<T>(in.scale));
+  grad_q.store(task.matrix(task.grad_q, position), first, whole);
+}
+
+template <class Tiles>
+__global__ void __launch_bounds__(Tiles::kThreads, 3)
+sum_over_keys(const __grid_constant__ Items<BiasTask> items) {
+  for_each_tile(items, [&](std::int64_t number, std::int64_t tile) {
+    const BiasTask::Share share = items.task.share(number);
+    for (std::int64_t position = share.first; position < share.end; ++position) {
+      if (position > share.first) finish_staging();
+      sum_rows_over_keys<Tiles>(items.task, share, position,
+                                static_cast<int>(tile) * Tiles::kOwnRows);
+    }
   });
 }
 
@@ -120,14 +144,25 @@ sum_over_queries(const __grid_constant__ Items<BackwardTask> items) {
 
 }  // namespace
 
-void differentiate_in_tiles(const cuda::Launcher& launch, const BackwardTask& task) {
+std::int64_t query_tiles(const Inputs& inputs) {
+  std::int64_t tiles = 0;
+  visit_tiling(inputs,
+               [&]<class Tiles>(Tag<Tiles>) { tiles = ceil_div(inputs.queries, Tiles::kOwnRows); });
+  return tiles;
+}
+
+void differentiate_queries_in_tiles(const cuda::Launcher& launch, const BiasTask& task) {
   visit_tiling(task.inputs, [&]<class Tiles>(Tag<Tiles>) {
-    const auto tiles_of = [&](int rows) {
-      return Items(task, task.matrices, ceil_div(rows, Tiles::kOwnRows));
-    };
     launch_tiles<Tiles, ByQueries<Tiles>>(launch, sum_over_keys<Tiles>,
-                                          tiles_of(task.inputs.queries));
-    launch_tiles<Tiles, ByKeys<Tiles>>(launch, sum_over_queries<Tiles>, tiles_of(task.inputs.keys));
+                                          Items(task, task.shares, query_tiles(task.inputs)));
+  });
+}
+
+void differentiate_keys_in_tiles(const cuda::Launcher& launch, const BackwardTask& task) {
+  visit_tiling(task.inputs, [&]<class Tiles>(Tag<Tiles>) {
+    launch_tiles<Tiles, ByKeys<Tiles>>(
+        launch, sum_over_queries<Tiles>,
+        Items(task, task.matrices, ceil_div(task.inputs.keys, Tiles::kOwnRows)));
   });
 }
 

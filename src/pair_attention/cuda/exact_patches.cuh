@@ -228,4 +228,23 @@ __device__ __forceinline__ void store_patch(const Matrix& corner, Extent left,
     store_row(corner.from(i, 0), left.columns, patch.shift());
 }
 
+/// For a matrix of T that is not negated.
+template <class T, int Rows, int Columns>
+__device__ __forceinline__ void add_to_patch(const Matrix& corner, Extent left,
+                                             Patch<T, Rows, Columns> patch, bool overwrite) {
+  const Extent earlier{overwrite ? 0 : left.rows, left.columns};
+  if (!load_packs<T, Rows, Columns>(corner, earlier,
+                                    [&](int i, int j, T sum) { patch.at[i][j] += sum; })) {
+    patch += load_elements<T, T, Rows, Columns>(corner, earlier);
+    return for_each_address<T, Rows, Columns>(
+        corner, left, [&](int i, int j, T* address) { *address = patch.at[i][j]; });
+  }
+  for_each_cell<Rows, Columns / kPackWidth<T>>([&](int i, int p) {
+    WholePack<T> pack;
+#pragma unroll
+    for (int e = 0; e < kPackWidth<T>; ++e) pack.elements[e] = patch.at[i][p * kPackWidth<T> + e];
+    if (i < left.rows) store_pack(corner.address<T>(i) + p * kPackWidth<T>, pack);
+  });
+}
+
 }  // namespace warpfuse::pair_attention::exact

@@ -197,7 +197,10 @@ void visit_computing_type(const Inputs& inputs, const F& f) {
 // Blocks take tiles of the scores.
 
 void attend_in_tiles(const cuda::Launcher& launch, const Task<Forward>& task);
-void differentiate_in_tiles(const cuda::Launcher& launch, const BackwardTask& task);
+/// If the task has a target, in the computing dtype, this sums that bias's gradient too.
+void differentiate_queries_in_tiles(const cuda::Launcher& launch, const BiasTask& task);
+std::int64_t query_tiles(const Inputs& inputs);
+void differentiate_keys_in_tiles(const cuda::Launcher& launch, const BackwardTask& task);
 void sum_bias_gradient_in_tiles(const cuda::Launcher& launch, const BiasTask& task);
 /// For each share.
 double bias_gradient_blocks_in_tiles(const Inputs& inputs);

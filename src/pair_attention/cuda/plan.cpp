@@ -24,6 +24,10 @@ constexpr double kScaleRange = 0x1p20;
 /// Terms are prepared only if that takes no more than this, or no more than q and k do.
 constexpr std::int64_t kAlwaysPreparedBytes = 16 << 20;
 constexpr int kPreparedBytesPerChannel = 4;
+/// Terms that this many matrices share may take more. On an H100, [4, 16, 2048, 64] with a whole
+/// mask for each outer row takes 214 µs prepared, and 595 gathered.
+constexpr int kWellShared = 4;
+constexpr std::int64_t kWellSharedBytes = 128 << 20;
 
 template <class Given, class F>
 void for_each_term(Given& terms, const F& f) {
@@ -100,14 +104,15 @@ Plan::Plan(const Inputs& inputs)
   key_records_bytes = matrix_count(inputs.batch, key_terms.axes()) * key_tiles * kTileRecordsBytes;
 
   constexpr int kTileBytes = kTile * kTile * sizeof(float);
+  const std::int64_t sharers = matrix_count(inputs.batch, ~pair_terms.axes());
   const std::int64_t room =
-      std::max(kAlwaysPreparedBytes, inputs.matrices() * std::max(inputs.queries, inputs.keys) *
-                                         inputs.width * kPreparedBytesPerChannel);
+      std::max(sharers >= kWellShared ? kWellSharedBytes : kAlwaysPreparedBytes,
+               inputs.matrices() * std::max(inputs.queries, inputs.keys) * inputs.width *
+                   kPreparedBytesPerChannel);
   const std::int64_t tiles =
       matrix_count(inputs.batch, pair_terms.axes()) * query_tiles * key_tiles;
   const bool fits = tiles <= room / kTileBytes;
-  const bool shared = matrix_count(inputs.batch, ~pair_terms.axes()) > 1;
-  if (!fits || !shared) streamed = streamable_bias(inputs, pair_terms);
+  if (!fits || sharers == 1) streamed = streamable_bias(inputs, pair_terms);
   source = !pair_terms.any()  ? PairSource::none
            : streamed.given() ? PairSource::streamed
            : fits             ? PairSource::prepared
