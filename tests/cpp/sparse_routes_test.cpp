@@ -181,6 +181,12 @@ TEST_P(SparseRoutes, XFirst) {
   }
 }
 
+TEST_P(SparseRoutes, LargeResultWhoseRowsLieAcrossMemory) {
+  const Places places = with_rows(20'000, 20'000, {2, 0, 1, 3});
+  check_product({places}, {.x_first = true, .width = 27, .x_batch = {2}});
+  check_product({places}, {.transpose = true, .x_first = true, .data_dtype = c64, .width = 56});
+}
+
 TEST_P(SparseRoutes, Batches) {
   check_each_route(uneven(), {.data_batch = {3}});
   check_each_route(uneven(), {.width = 1, .x_batch = {20}});

@@ -2,6 +2,7 @@
 // the reads and the writes run along memory.
 #include "core/offset_range.hpp"
 #include "cuda/clear.cuh"
+#include "cuda/strided_copy.hpp"
 #include "sparse/cuda/batch.cuh"
 #include "sparse/cuda/elements.cuh"
 #include "sparse/cuda/kernels.hpp"
@@ -86,9 +87,22 @@ copy_tile(const __grid_constant__ CopyParams p) {
   }
 }
 
+/// For one that neither converts nor pads.
+cuda::StridedCopy as_strided_copy(const Copy& copy) {
+  Loop loop{{copy.to_columns, {copy.to.column_stride, copy.from.column_stride}},
+            {copy.rows, {copy.to.row_stride, copy.from.row_stride}}};
+  for (const Dim& dim : copy.batch)
+    loop.push_back({dim.size, {dim.strides[kOut], dim.strides[kIn]}});
+  return {{copy.to.data, copy.to.dtype},
+          {copy.from.data, copy.from.dtype},
+          folded_in_memory_order(loop, 1)};
+}
+
 }  // namespace
 
 void run(const Context& context, const Copy& copy) {
+  if (copy.from.dtype == copy.to.dtype && copy.from_columns == copy.to_columns)
+    return cuda::launch_copy(context, as_strided_copy(copy));
   // Square where it can be, and otherwise as long as the matrix is thin.
   const int columns_log2 = std::min(ceil_log2(copy.to_columns),
                                     std::max(kTileLog2 / 2, kTileLog2 - ceil_log2(copy.rows)));

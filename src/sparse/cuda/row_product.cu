@@ -38,20 +38,19 @@ using namespace sparse_family;
 template <>
 void solve(const Context& context, const Cutting& problem);
 
-template <>
-void solve(const Context& context, const RowProduct& problem) {
-  RowSchedule plan = schedule(problem);
-  const Entries& rows = problem.rows;
-  const StagedCopy values(context, plan.values, plan.product.values);
-  const StagedCopy x(context, plan.x, plan.product.x);
+namespace {
+
+void multiply(const Context& context, const RowSchedule& plan) {
+  const RowProduct& product = plan.product;
+  const Entries& rows = product.rows;
   if (plan.teams)
-    return (problem.width == 1 ? multiply_vector_by_teams : multiply_matrix_by_teams)(context,
+    return (product.width == 1 ? multiply_vector_by_teams : multiply_matrix_by_teams)(context,
                                                                                       plan);
   const Scratch cuts(context, plan.cut_bytes());
   const Scratch pieces(context, plan.piece_bytes());
   RowPass pass{
-      plan, problem.cuts, plan.step / planned_step(rows.row_count, rows.count), pieces.as(), 0, 1};
-  if (problem.cuts == nullptr) {
+      plan, product.cuts, plan.step / planned_step(rows.row_count, rows.count), pieces.as(), 0, 1};
+  if (product.cuts == nullptr) {
     solve(context, Cutting{rows.rows, rows.row_count, rows.count, plan.step, cuts.as<Cut>()});
     pass.cuts = cuts.as<Cut>();
     pass.cuts_per_share = 1;
@@ -61,6 +60,20 @@ void solve(const Context& context, const RowProduct& problem) {
     pass.panels = std::min(plan.panels_at_once, plan.panels - pass.first_panel);
     run_pass(context, pass);
   }
+}
+
+}  // namespace
+
+template <>
+void solve(const Context& context, const RowProduct& problem) {
+  RowSchedule plan = schedule(problem);
+  const StagedCopy values(context, plan.values, plan.product.values);
+  const StagedCopy x(context, plan.x, plan.product.x);
+  if (plan.out.bytes == 0) return multiply(context, plan);
+  const Scratch result(context, plan.out.bytes);
+  plan.out.copy.from.data = plan.product.out.data = result.as();
+  multiply(context, plan);
+  run(context, plan.out.copy);
 }
 
 }  // namespace warpfuse::cuda

@@ -24,6 +24,7 @@ constexpr int kLongestWholeRow = 16384;
 constexpr std::int64_t kMostTeamThreads = 1 << 17;
 /// Half an H100's L2 cache, which keeps two copies of what every multiprocessor reads.
 constexpr std::int64_t kCachedBytes = 24 << 20;
+constexpr std::int64_t kAlwaysInL1Bytes = 64 << 10;
 /// Each cacheful of terms costs a pass over the order. Three beat the misses, by 240 against 384
 /// µs; six lose, by 987 against 555.
 constexpr int kMostTermPasses = 3;
@@ -81,6 +82,11 @@ void share_vector_product(RowSchedule& plan, std::int64_t items, int unit) {
     plan.threads = power_of_two_in(longest / (2 * kGroup), plan.threads, most_threads);
   }
   if (!small) suit_large_vector_product(plan, work);
+  // 32,768 random rows of 256 take an H100 29 µs if the L1 cache has room for x, and otherwise 52.
+  if (!plan.product.window.follows_diagonal && x_bytes(plan.product) > kAlwaysInL1Bytes &&
+      plan.terms_at_once == 0 && plan.threads <= kBlock) {
+    plan.wants_cache = true;
+  }
   const int terms = plan.threads * kGroup;
   // A share starts up to a group early, to align its loads, and finishes its last row.
   const int slack = kGroup + static_cast<int>(std::min<std::int64_t>(longest, terms / 10));
@@ -237,6 +243,7 @@ RowSchedule schedule(const RowProduct& problem) {
   plan.values =
       stage(values, {&product.batch}, {rows.count, 1, product.out.dtype, rows.count, kValues});
   product.values = {values, values.row_stride};
+  plan.out = stage_result(product.out, product.batch, rows.row_count, product.width);
   slice(plan, kWarp);
 
   plan.terms_at_once = terms_at_once(plan);

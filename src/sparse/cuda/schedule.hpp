@@ -51,6 +51,8 @@ struct RowSchedule {
   RowProduct product;
   Staging values;
   Staging x;
+  /// From scratch, afterwards.
+  Staging out;
   Slicing slices;
   int threads = cuda::kBlock;
   /// If given, there are no shares.

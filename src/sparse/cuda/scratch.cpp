@@ -74,8 +74,8 @@ std::size_t scratch_needed(const RowProduct& problem) {
   if (problem.empty()) return 0;
   const RowSchedule plan = schedule(problem);
   return workspace_bytes(plan.values.bytes) + workspace_bytes(plan.x.bytes) +
-         workspace_bytes(plan.cut_bytes()) + workspace_bytes(plan.piece_bytes()) +
-         workspace_bytes(plan.term_bytes());
+         workspace_bytes(plan.out.bytes) + workspace_bytes(plan.cut_bytes()) +
+         workspace_bytes(plan.piece_bytes()) + workspace_bytes(plan.term_bytes());
 }
 
 template <>

@@ -13,6 +13,10 @@ constexpr std::int64_t kMost32 = std::numeric_limits<std::int32_t>::max();
 
 /// A copy costs a launch, which is about the time of gathering this many elements one by one.
 constexpr double kElementsWorthCopy = 1 << 19;
+constexpr double kResultsWorthCopy = 1 << 20;
+/// With 2^19 rows of 16 entries, an H100 writes 64 columns in 490 µs through scratch and 1049
+/// without; but 8 columns in 122 and 116.
+constexpr std::int64_t kLeastWidthToTurn = 16;
 
 bool moves_in_packs(const Dense& dense, std::initializer_list<Loop*> loops, const Reading& reading,
                     std::int64_t stored_width) {
@@ -77,6 +81,20 @@ Staging stage(Dense& operand, std::initializer_list<Loop*> loops, const Reading&
   staging.bytes = elements * itemsize(reading.dtype);
   staging.packed = moves_in_packs(operand, loops, reading, copy.to_columns);
   return staging;
+}
+
+Staging stage_result(Dense& result, Loop& batch, std::int64_t rows, std::int64_t width) {
+  const std::int64_t matrices = iteration_count(batch);
+  if (width < kLeastWidthToTurn || std::abs(result.column_stride) <= std::abs(result.row_stride) ||
+      static_cast<double>(rows) * static_cast<double>(width * matrices) < kResultsWorthCopy) {
+    return {};
+  }
+  const std::int64_t pitch = round_up(width, cuda::pack_width(result.dtype));
+  Copy copy{{{nullptr, result.dtype}, pitch, 1}, result, rows, width, width, batch};
+  assign_dense_strides(copy.batch, kIn, rows * pitch);
+  assign_dense_strides(batch, kOut, rows * pitch);
+  result = {{nullptr, result.dtype, result.conjugate, result.negated}, pitch, 1};
+  return {copy, matrices * rows * pitch * itemsize(result.dtype)};
 }
 
 }  // namespace warpfuse::sparse_family

@@ -40,6 +40,10 @@ struct Staging {
 /// If there is to be a copy, gives `operand` and `loops` its dtype and strides.
 Staging stage(Dense& operand, std::initializer_list<Loop*> loops, const Reading& reading);
 
+/// The same for a result whose rows lie across memory, as that of x @ A does. Its copy is still to
+/// be told where `from` is.
+Staging stage_result(Dense& result, Loop& batch, std::int64_t rows, std::int64_t width);
+
 /// Whether every row of `dense` starts on a 16-byte boundary, and is dense.
 bool has_aligned_rows(const Dense& dense, Slot slot, const Loop& batch);
 
