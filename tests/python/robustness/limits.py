@@ -16,7 +16,7 @@ def lack_of_memory(backend):
         return MemoryError, "Unable to allocate|out of memory"
     if backend.on_gpu:
         return backend.torch.OutOfMemoryError, "out of memory"
-    return RuntimeError, "can't allocate memory|out of memory"
+    return RuntimeError, "can't allocate memory"
 
 
 @contextlib.contextmanager

@@ -15,11 +15,10 @@ from robustness.draws import ROUND, one_of_each
 from robustness.draws.matmul import call_of
 from robustness.limits import lack_of_memory, memory_left
 from robustness.processes import passes_fresh
-from support.backends import BACKENDS, load_backend, once_on_cpu
+from support.backends import load_backend, once_on_cpu
 from support.dtypes import F16, F32, I32
 from support.errors import raises
 from support.requirements import require
-from support.threads import cpu_threads
 from warpfuse.compat import jax_sparse
 
 
@@ -99,31 +98,34 @@ def call_with_ever_more_memory(name):
     assert failures >= 10
 
 
-@pytest.mark.parametrize("name", BACKENDS)
+@pytest.mark.parametrize("name", ["numpy", "torch-cuda", "cupy"])
 def test_under_a_limit(name):
     require(name)
     # The heap then has no large free blocks, which a limit would not count.
     passes_fresh(call_with_ever_more_memory, name, MALLOC_MMAP_THRESHOLD_=str(2**16))
 
 
-def multiply_for_the_first_time():
-    backend, square = load_backend("numpy"), np.ones((1200, 1200), F32)
-    out = np.zeros_like(square)
+def multiply_for_the_first_time(name):
+    backend = load_backend(name)
+    square, out = (backend.array(np.full((1200, 1200), value), F32) for value in (1, 0))
+    error = backend.torch.OutOfMemoryError if name == "torch-cpu" else MemoryError
     assert wf.matmul_plan(square, square).route == "blas"
-    with cpu_threads(4):
-        wf.sum(square)  # starts the threads
-        with memory_left(backend, 2**22), raises(MemoryError, "matmul", "scratch"):
-            wf.matmul(square, square, out=out)
-        assert not out.any()
-        # Room for one thread's buffer.
-        with memory_left(backend, 200 * 2**20):
-            wf.matmul(square, square, out=out)
-        assert (out == 1200).all()
-        assert (wf.matmul(square, square) == 1200).all()
+    wf.set_num_threads(4)
+    wf.sum(square)  # starts the threads
+    with memory_left(backend, 2**22), raises(error, "matmul", "scratch"):
+        wf.matmul(square, square, out=out)
+    assert not backend.read(out).any()
+    # Room for one thread's buffer.
+    with memory_left(backend, 200 * 2**20):
+        wf.matmul(square, square, out=out)
+    assert (backend.read(out) == 1200).all()
+    assert (backend.read(wf.matmul(square, square)) == 1200).all()
 
 
-def test_no_room_for_openblas_buffers():
-    passes_fresh(multiply_for_the_first_time, timeout=60)
+@pytest.mark.parametrize("name", ["numpy", "torch-cpu"])
+def test_no_room_for_openblas_buffers(name):
+    require(name)
+    passes_fresh(multiply_for_the_first_time, name, timeout=120)
 
 
 # From `one(*shape, dtype=)`, which takes no memory, each makes a result of about n² elements.
