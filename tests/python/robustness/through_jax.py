@@ -34,6 +34,8 @@ def redirect_numpy(name):
     """
     driver = load_driver(name)
     driver.jax.config.update("jax_enable_x64", True)
+    # jaxlib 0.11 can crash, with no call of ours, if threads race in a process's first compilation.
+    driver.jax.jit(driver.xp.negative)(driver.array([0]))
 
     def call(op, inputs, options, out):
         if not _jax_can_make(op, inputs, options):
