@@ -4,7 +4,6 @@
 #include <cmath>
 #include <cstdlib>
 #include <limits>
-#include <optional>
 #include <string>
 
 #include "core/overlap.hpp"
@@ -16,23 +15,24 @@ namespace {
 /// Leaves room to turn any count into bytes, and to pad it, without overflow.
 constexpr int kMaxElementsLog2 = 56;
 
-std::string listed(std::initializer_list<DType> dtypes) {
+}  // namespace
+
+std::string Checks::one_of(const std::vector<std::string>& words) {
   std::string text;
-  std::size_t left = dtypes.size();
-  for (const DType dtype : dtypes) {
-    text += name_of(dtype);
+  std::size_t left = words.size();
+  for (const std::string& word : words) {
+    text += word;
     --left;
     if (left > 0) text += left == 1 ? " or " : ", ";
   }
   return text;
 }
 
-}  // namespace
-
 void Checks::dtype(std::string_view name, DType given, std::initializer_list<DType> allowed) const {
-  if (std::find(allowed.begin(), allowed.end(), given) == allowed.end()) {
-    fail<TypeError>(name, " has dtype ", given, "; expected ", listed(allowed));
-  }
+  if (std::find(allowed.begin(), allowed.end(), given) != allowed.end()) return;
+  std::vector<std::string> names;
+  for (const DType dtype : allowed) names.emplace_back(name_of(dtype));
+  fail<TypeError>(name, " has dtype ", given, "; expected ", one_of(names));
 }
 
 void Checks::geometry(Named argument) const {
@@ -48,6 +48,24 @@ void Checks::geometry(Named argument) const {
   countable(argument.name, view.shape);
 }
 
+void Checks::input(Named argument, std::initializer_list<DType> allowed) const {
+  if (argument.view == nullptr) return;
+  geometry(argument);
+  dtype(argument.name, argument.view->dtype, allowed);
+}
+
+void Checks::matches(const View& view, const ResultSpec& spec) const {
+  input({spec.name, &view}, {spec.dtype});
+  if (view.shape != spec.shape)
+    fail(spec.name, " has shape ", view.shape, "; expected ", spec.shape);
+}
+
+View Checks::result_or_default(const std::optional<View>& given, const ResultSpec& spec) const {
+  if (!given) return unallocated(spec);
+  matches(*given, spec);
+  return *given;
+}
+
 void Checks::countable(std::string_view name, const Shape& shape) const {
   std::int64_t count = 1;
   for (const std::int64_t size : shape) {
@@ -61,11 +79,9 @@ void Checks::countable(std::string_view name, const Shape& shape) const {
 
 DType Checks::arithmetic(Arguments inputs) const {
   DType promoted = inputs.begin()->view->dtype;
-  for (const Named& input : inputs) {
-    if (input.view == nullptr) continue;
-    geometry(input);
-    dtype(input.name, input.view->dtype, kArithmeticDTypes);
-    promoted = promote(promoted, input.view->dtype);
+  for (const Named& argument : inputs) {
+    input(argument, kArithmeticDTypes);
+    if (argument.view != nullptr) promoted = promote(promoted, argument.view->dtype);
   }
   return promoted;
 }
@@ -148,11 +164,10 @@ void Checks::arrays(const Context& context, Arguments inputs, const Description&
   for (int i = 0; i < description.results.size(); ++i) {
     const ResultSpec& spec = description.results[i];
     const View& result = *results.begin()[i];
-    geometry({spec.name, &result});
-    dtype(spec.name, result.dtype,
-          {context.narrow_results ? narrow_dtype(spec.dtype) : spec.dtype});
-    if (result.shape != spec.shape) {
-      fail(spec.name, " has shape ", result.shape, "; expected ", spec.shape);
+    if (context.narrow_results) {
+      matches(result, {spec.name, narrow_dtype(spec.dtype), spec.shape});
+    } else {
+      matches(result, spec);
     }
     accessible(context, {spec.name, &result});
     writable({spec.name, &result}, inputs, in_place);

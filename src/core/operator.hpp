@@ -61,6 +61,9 @@ struct Call {
   bool needs_scratch_bound = true;
 
   [[nodiscard]] const View& input(int i) const { return *inputs[i]; }
+  [[nodiscard]] std::optional<View> optional_result(int i) const {
+    return i < results.size() ? std::optional(results[i]) : std::nullopt;
+  }
 
   template <OptionType Type>
   [[nodiscard]] const auto& option(int i) const {

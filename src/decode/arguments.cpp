@@ -4,12 +4,6 @@
 
 namespace warpfuse::decode {
 
-void check_array(const Checks& checks, Named argument, std::initializer_list<DType> dtypes) {
-  if (argument.view == nullptr) return;
-  checks.geometry(argument);
-  checks.dtype(argument.name, argument.view->dtype, dtypes);
-}
-
 void check_positive(const Checks& checks, std::string_view name, double value) {
   checks.finite(name, value, DType::f32);
   if (value < std::numeric_limits<float>::min()) {

@@ -9,9 +9,6 @@
 
 namespace warpfuse::decode {
 
-/// Geometry and dtype, of an argument that may be absent.
-void check_array(const Checks& checks, Named argument, std::initializer_list<DType> dtypes);
-
 /// In f32, where it is divided by.
 void check_positive(const Checks& checks, std::string_view name, double value);
 

@@ -9,9 +9,6 @@ namespace {
 using namespace decode;
 
 constexpr Checks kChecks("decode_attention");
-constexpr std::initializer_list<DType> kIndexDTypes = {DType::i32, DType::i64};
-constexpr std::initializer_list<DType> kRealDTypes = {DType::f16, DType::bf16, DType::f32,
-                                                      DType::f64};
 
 /// What the shapes of q and the caches say.
 struct Geometry {
@@ -27,8 +24,8 @@ void check_shape(Named argument, const Shape& expected, std::string_view axes) {
 
 std::int64_t check_tables(const View& k_cache, std::int64_t batch, const DecodeOptions& options) {
   const std::int64_t slots = k_cache.shape[2];
-  check_array(kChecks, {"page_table", pointer_to(options.page_table)}, kIndexDTypes);
-  check_array(kChecks, {"beam_table", pointer_to(options.beam_table)}, kIndexDTypes);
+  kChecks.input({"page_table", pointer_to(options.page_table)}, kIndexDTypes);
+  kChecks.input({"beam_table", pointer_to(options.beam_table)}, kIndexDTypes);
   if (options.page_table && options.beam_table) {
     kChecks.fail("both page_table and beam_table are given; expected at most one");
   }
@@ -53,10 +50,10 @@ std::int64_t check_tables(const View& k_cache, std::int64_t batch, const DecodeO
 
 Geometry check_main(const View& q, const View& k_cache, const View& v_cache, const View& lengths,
                     const DecodeOptions& options) {
-  check_array(kChecks, {"q", &q}, {DType::f16, DType::bf16, DType::f32});
-  check_array(kChecks, {"k_cache", &k_cache}, {q.dtype, DType::f8e4m3, DType::i8});
-  check_array(kChecks, {"v_cache", &v_cache}, {k_cache.dtype});
-  check_array(kChecks, {"lengths", &lengths}, kIndexDTypes);
+  kChecks.input({"q", &q}, {DType::f16, DType::bf16, DType::f32});
+  kChecks.input({"k_cache", &k_cache}, {q.dtype, DType::f8e4m3, DType::i8});
+  kChecks.input({"v_cache", &v_cache}, {k_cache.dtype});
+  kChecks.input({"lengths", &lengths}, kIndexDTypes);
   if (q.rank() != 3 && q.rank() != 4) {
     kChecks.fail("q has shape ", q.shape, "; expected [B, H, D] or [B, T, H, D]");
   }
@@ -93,21 +90,21 @@ void check_new_tokens(const View& q, const Sizes& sizes, const DecodeOptions& op
   Shape expected = q.shape;
   expected[q.rank() - 2] = sizes.kv_heads;
   for (const Named token : {Named{"k", pointer_to(options.k)}, Named{"v", pointer_to(options.v)}}) {
-    check_array(kChecks, token, {q.dtype});
+    kChecks.input(token, {q.dtype});
     check_shape(token, expected, "q's with the caches' heads");
   }
 }
 
 void check_rotary(const Sizes& sizes, const DecodeOptions& options) {
   const Named offsets{"position_offset", std::get_if<View>(&options.position_offset)};
-  check_array(kChecks, offsets, kIndexDTypes);
+  kChecks.input(offsets, kIndexDTypes);
   if (offsets.view != nullptr && offsets.view->rank() > 0) {
     check_shape(offsets, {sizes.batch}, "[B]");
   }
   if (!options.rotary) return;
   const View& cos = options.rotary->cos;
-  check_array(kChecks, {"rotary's cos", &cos}, kRealDTypes);
-  check_array(kChecks, {"rotary's sin", &options.rotary->sin}, {cos.dtype});
+  kChecks.input({"rotary's cos", &cos}, kRealDTypes);
+  kChecks.input({"rotary's sin", &options.rotary->sin}, {cos.dtype});
   if (cos.rank() != 2 || cos.shape[0] == 0 || 2 * cos.shape[1] > sizes.dim) {
     kChecks.fail("rotary's cos has shape ", cos.shape,
                  "; expected [positions, R/2], with some positions and R/2 at most ",
@@ -120,11 +117,11 @@ void check_scoring(const View& q, const Geometry& geometry, const DecodeOptions&
   View scores(nullptr, q.dtype, q.shape);
   scores.shape.back() = geometry.capacity;
   if (options.mask) kChecks.mask({"mask", &*options.mask}, {"the score array", &scores});
-  check_array(kChecks, {"bias", pointer_to(options.bias)}, kRealDTypes);
+  kChecks.input({"bias", pointer_to(options.bias)}, kRealDTypes);
   if (options.bias) kChecks.broadcasts_to({"bias", &*options.bias}, {"the score array", &scores});
   for (const Named per_head : {Named{"alibi_slopes", pointer_to(options.alibi_slopes)},
                                Named{"sinks", pointer_to(options.sinks)}}) {
-    check_array(kChecks, per_head, kRealDTypes);
+    kChecks.input(per_head, kRealDTypes);
     check_shape(per_head, {geometry.sizes.heads}, "[H]");
   }
   if (options.scale) kChecks.finite("scale", *options.scale, DType::f32);
@@ -140,7 +137,7 @@ void check_cache_scale(std::string_view name, const CacheScale& scale, const Vie
     kChecks.fail(name, " is given, but the caches are ", cache.dtype, "; expected 8-bit ones");
   }
   if (scales == nullptr) return check_positive(kChecks, name, std::get<double>(scale));
-  check_array(kChecks, {name, scales}, kRealDTypes);
+  kChecks.input({name, scales}, kRealDTypes);
   if (scales->rank() > 1 || scales->size() != 1) {
     check_shape({name, scales}, {cache.shape[1]}, "[G], or one number");
   }

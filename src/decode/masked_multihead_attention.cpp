@@ -13,7 +13,7 @@ using namespace decode;
 constexpr Checks kChecks("masked_multihead_attention");
 
 DType check_dtypes(const View& x, const View& cache_kv, const PaddleOptions& options) {
-  check_array(kChecks, {"x", &x}, {DType::f16, DType::bf16, DType::f32, DType::i32});
+  kChecks.input({"x", &x}, {DType::f16, DType::bf16, DType::f32, DType::i32});
   const bool quantised = x.dtype == DType::i32;
   if (quantised && !options.compute_dtype) {
     kChecks.fail("x is int32, but compute_dtype is 'default'; expected 'fp16', 'bf16' or 'fp32'");
@@ -27,14 +27,12 @@ DType check_dtypes(const View& x, const View& cache_kv, const PaddleOptions& opt
     kChecks.fail("qkv_out_scale is ", quantised ? "missing" : "given", ", but x is ", x.dtype,
                  "; expected it exactly when x is int32");
   }
-  check_array(kChecks, {"cache_kv", &cache_kv}, {dtype});
-  check_array(kChecks, {"bias", pointer_to(options.bias)}, {dtype});
-  check_array(kChecks, {"src_mask", pointer_to(options.src_mask)}, {dtype});
-  check_array(kChecks, {"qkv_out_scale", pointer_to(options.qkv_out_scale)}, {DType::f32});
-  check_array(kChecks, {"sequence_lengths", pointer_to(options.sequence_lengths)},
-              {DType::i32, DType::i64});
-  check_array(kChecks, {"beam_cache_offset", pointer_to(options.beam_cache_offset)},
-              {DType::i32, DType::i64});
+  kChecks.input({"cache_kv", &cache_kv}, {dtype});
+  kChecks.input({"bias", pointer_to(options.bias)}, {dtype});
+  kChecks.input({"src_mask", pointer_to(options.src_mask)}, {dtype});
+  kChecks.input({"qkv_out_scale", pointer_to(options.qkv_out_scale)}, {DType::f32});
+  kChecks.input({"sequence_lengths", pointer_to(options.sequence_lengths)}, kIndexDTypes);
+  kChecks.input({"beam_cache_offset", pointer_to(options.beam_cache_offset)}, kIndexDTypes);
   return dtype;
 }
 
@@ -103,7 +101,7 @@ void check_rotary(const Sizes& sizes, const PaddleOptions& options) {
     kChecks.fail("rotary_emb_dims is ", runs, ", but rotary_tensor is missing; expected both");
   }
   const Named angles{"rotary_tensor", &*options.rotary_tensor};
-  check_array(kChecks, angles, {DType::f32});
+  kChecks.input(angles, {DType::f32});
   check_count(angles, std::int64_t{2} * sizes.batch * sizes.dim, "2·B·D");
 }
 
@@ -122,7 +120,7 @@ void check_output_steps(const Sizes& sizes, DType dtype, const PaddleOptions& op
     if (!options.out_smooth) kChecks.fail("out_shift is given without out_smooth; expected both");
     for (const Named step :
          {Named{"out_shift", &*options.out_shift}, Named{"out_smooth", &*options.out_smooth}}) {
-      check_array(kChecks, step, {dtype});
+      kChecks.input(step, {dtype});
       check_count(step, std::int64_t{sizes.heads} * sizes.dim, "H·D");
     }
   }

@@ -1,5 +1,6 @@
+#include "core/checks.hpp"
 #include "core/dispatch.hpp"
-#include "decode/arguments.hpp"
+#include "decode/problems.hpp"
 
 namespace warpfuse {
 namespace {
@@ -11,8 +12,8 @@ constexpr Checks kChecks("merge_attention");
 }  // namespace
 
 Description describe::merge_attention(const View& outs, const View& lses) {
-  check_array(kChecks, {"outs", &outs}, {DType::f16, DType::bf16, DType::f32});
-  check_array(kChecks, {"lses", &lses}, {DType::f32});
+  kChecks.input({"outs", &outs}, {DType::f16, DType::bf16, DType::f32});
+  kChecks.input({"lses", &lses}, {DType::f32});
   if (outs.rank() < 2) kChecks.fail("outs has shape ", outs.shape, "; expected [parts, ..., D]");
   const Shape expected(outs.shape.begin(), outs.shape.end() - 1);
   if (lses.shape != expected) {

@@ -42,13 +42,12 @@ std::optional<Rotary> rotary_of(InOrder& next) {
   constexpr Checks kChecks("decode_attention");
   const auto& cos = next.input();
   const auto& sin = next.input();
-  const std::string_view style = next.option<text>();
-  if (style != "halves" && style != "interleaved") {
-    kChecks.fail("rotary_style is '", style, "'; expected 'halves' or 'interleaved'");
-  }
+  const auto style = kChecks.choice<RotaryStyle>(
+      "rotary_style", next.option<text>(),
+      {{"halves", RotaryStyle::halves}, {"interleaved", RotaryStyle::interleaved}});
   if (!cos && !sin) return std::nullopt;
   if (!cos || !sin) kChecks.fail("rotary lacks ", cos ? "sin" : "cos", "; expected (cos, sin)");
-  return Rotary{*cos, *sin, style == "halves" ? RotaryStyle::halves : RotaryStyle::interleaved};
+  return Rotary{*cos, *sin, style};
 }
 
 DecodeOptions decode_options(const Call& call) {
@@ -78,8 +77,7 @@ Description describe_decode(const Call& c) {
 
 void run_decode(const Context& context, const Call& c) {
   decode_attention(context, c.input(0), c.input(1), c.input(2), c.input(3), c.results[0],
-                   decode_options(c),
-                   c.results.size() > 1 ? std::optional(c.results[1]) : std::nullopt);
+                   decode_options(c), c.optional_result(1));
 }
 
 /// If the caches are only read, k and v must be absent.
@@ -129,17 +127,16 @@ const Call& without_new_tokens(const Call& call) {
 constexpr Checks kPaddleChecks("masked_multihead_attention");
 
 std::optional<DType> compute_dtype_named(std::string_view name) {
-  if (name == "default") return std::nullopt;
-  if (name == "fp16") return DType::f16;
-  if (name == "bf16") return DType::bf16;
-  if (name == "fp32") return DType::f32;
-  kPaddleChecks.fail("compute_dtype is '", name, "'; expected 'default', 'fp16', 'bf16' or 'fp32'");
+  return kPaddleChecks.choice<std::optional<DType>>("compute_dtype", name,
+                                                    {{"default", std::nullopt},
+                                                     {"fp16", DType::f16},
+                                                     {"bf16", DType::bf16},
+                                                     {"fp32", DType::f32}});
 }
 
 KeyLayout key_layout_named(std::string_view name) {
-  if (name == "paddle") return KeyLayout::paddle;
-  if (name == "plain") return KeyLayout::plain;
-  kPaddleChecks.fail("key_layout is '", name, "'; expected 'paddle' or 'plain'");
+  return kPaddleChecks.choice<KeyLayout>(
+      "key_layout", name, {{"paddle", KeyLayout::paddle}, {"plain", KeyLayout::plain}});
 }
 
 PaddleOptions paddle_options(const Call& call) {

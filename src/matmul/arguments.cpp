@@ -30,9 +30,7 @@ void check_scalar(const Checks& checks, std::string_view name, const Scalar& val
 }  // namespace
 
 void check_factors(const Checks& checks, Named left, Named right) {
-  using enum DType;
-  checks.geometry(left);
-  checks.dtype(left.name, left.view->dtype, {f16, bf16, f32, f64, c64, c128});
+  checks.input(left, kInexactDTypes);
   check_like(checks, right, left);
 }
 
@@ -82,17 +80,6 @@ bool broadcast_batch(Shape& batch, const Shape& shape) {
     if (shape[axis] != 1 && shape[axis] != size) return false;
   }
   return true;
-}
-
-View result_or_default(const Checks& checks, const std::optional<View>& given,
-                       const ResultSpec& spec) {
-  if (!given) return {nullptr, spec.dtype, spec.shape};
-  checks.geometry({spec.name, &*given});
-  checks.dtype(spec.name, given->dtype, {spec.dtype});
-  if (given->shape != spec.shape) {
-    checks.fail(spec.name, " has shape ", given->shape, "; expected ", spec.shape);
-  }
-  return *given;
 }
 
 View as_left_matrices(const View& a) {

@@ -21,10 +21,6 @@ void check_scalars(const Checks& checks, const MatmulOptions& options, DType dty
 /// Widens `batch` so that the batch axes of `shape` broadcast to it. False if none would do.
 bool broadcast_batch(Shape& batch, const Shape& shape);
 
-/// The caller's result if it is given, and otherwise a row-major one without data.
-View result_or_default(const Checks& checks, const std::optional<View>& given,
-                       const ResultSpec& spec);
-
 // A vector is one row on the left of a product, and one column on the right.
 
 View as_left_matrices(const View& a);

@@ -34,7 +34,7 @@ Description matmul_family::matmul_results(const View& a, const View& b,
 Description describe::matmul(const View& a, const View& b, const std::optional<View>& out,
                              const MatmulOptions& options) {
   Description description = matmul_results(a, b, options);
-  const View result = result_or_default(kChecks, out, description.results[0]);
+  const View result = kChecks.result_or_default(out, description.results[0]);
   description.scratch_bytes = scratch_bound(product_of(a, b, result, options));
   return description;
 }
@@ -54,7 +54,7 @@ MatmulPlan matmul_plan(const View& a, const View& b, const std::optional<View>& 
       kPlanChecks.fail(name, " is on device ", view->device, "; expected ", a.device);
     }
   }
-  const View result = result_or_default(kPlanChecks, out, description.results[0]);
+  const View result = kPlanChecks.result_or_default(out, description.results[0]);
   return plan_on(a.device, product_of(a, b, result, options));
 }
 

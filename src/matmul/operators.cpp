@@ -16,9 +16,8 @@ constexpr Checks kMatmul("matmul");
 constexpr Checks kBackward("matmul_backward");
 
 Precision precision_named(const Checks& checks, std::string_view name) {
-  if (name == "exact") return Precision::exact;
-  if (name == "tf32") return Precision::tf32;
-  checks.fail("precision is '", name, "'; expected 'exact' or 'tf32'");
+  return checks.choice<Precision>("precision", name,
+                                  {{"exact", Precision::exact}, {"tf32", Precision::tf32}});
 }
 
 MatmulOptions matmul_options(const Checks& checks, const Call& call) {
@@ -158,8 +157,7 @@ std::span<const Operator> operators() {
 }
 
 MatmulPlan plan_of(const Call& call) {
-  return matmul_plan(call.input(0), call.input(1),
-                     call.results.empty() ? std::nullopt : std::optional(call.results[0]),
+  return matmul_plan(call.input(0), call.input(1), call.optional_result(0),
                      matmul_options(Checks("matmul_plan"), call));
 }
 

@@ -59,7 +59,7 @@ Description matmul_family::outer_results(const View& x, const View& y) {
 
 Description describe::outer(const View& x, const View& y, const std::optional<View>& out) {
   Description description = outer_results(x, y);
-  const View result = result_or_default(kChecks, out, description.results[0]);
+  const View result = kChecks.result_or_default(out, description.results[0]);
   description.scratch_bytes = scratch_bound(product_of(x, y, result));
   return description;
 }

@@ -15,11 +15,10 @@ CheckedInputs::CheckedInputs(const Checks& checks, const View& q, const View& k,
 }
 
 void CheckedInputs::check_factors(const Checks& checks) {
-  checks.dtype("q", q_.dtype, {DType::f16, DType::bf16, DType::f32, DType::f64});
+  checks.dtype("q", q_.dtype, kRealDTypes);
   const Named factors[]{{"q", &q_}, {"k", &k_}, {"v", &v_}};
   for (const auto& [name, view] : factors) {
-    checks.geometry({name, view});
-    checks.dtype(name, view->dtype, {q_.dtype});
+    checks.input({name, view}, {q_.dtype});
     if (view->rank() < 2) {
       checks.fail(name, " has shape ", view->shape, "; expected [..., heads, length, head size]");
     }

@@ -23,13 +23,10 @@ constexpr int kFactors = 3;
 int first_bias(const Call& call) { return call.inputs.size() - kMaxBiases; }
 
 PairAttentionOptions options_of(const Call& call, std::string_view name) {
-  PairAttentionOptions options{.mask = call.inputs[first_bias(call) - 1],
-                               .scale = call.option<optional_real>(0),
-                               .empty_rows = empty_rows_named(Checks(name), call.option<text>(1))};
-  for (int i = 0; i < kMaxBiases; ++i) {
-    if (const auto& bias = call.inputs[first_bias(call) + i]) options.biases.push_back(*bias);
-  }
-  return options;
+  return {.mask = call.inputs[first_bias(call) - 1],
+          .biases = biases_of(call),
+          .scale = call.option<optional_real>(0),
+          .empty_rows = empty_rows_named(Checks(name), call.option<text>(1))};
 }
 
 /// Counts the biases that are given, as the options do.
@@ -83,8 +80,7 @@ Description describe_forward(const Call& c) {
 void run_forward(const Context& context, const Call& c) {
   const AxisOrder order(c, kForward);
   pair_bias_attention(context, order(c.input(0)), order(c.input(1)), order(c.input(2)),
-                      order(c.results[0]), options_of(c, kForward),
-                      c.results.size() > 1 ? std::optional(c.results[1]) : std::nullopt);
+                      order(c.results[0]), options_of(c, kForward), c.optional_result(1));
 }
 
 Description describe_backward(const Call& c) {

@@ -106,28 +106,20 @@ class Destinations {
   std::optional<View> terms_[kFactors + 1];
 };
 
-void check_saved(Named saved, DType dtype, const Shape& shape) {
-  kChecks.geometry(saved);
-  kChecks.dtype(saved.name, saved.view->dtype, {dtype});
-  if (saved.view->shape != shape) {
-    kChecks.fail(saved.name, " has shape ", saved.view->shape, "; expected ", shape);
-  }
-}
-
 Description results_of(const CheckedInputs& arguments, const View& grad, const View& q,
                        const View& k, const View& v, const PairAttentionResults& forward,
                        std::array<bool, kMaxBiases> wanted_biases) {
-  check_saved({"grad", &grad}, q.dtype, arguments.out_shape());
-  check_saved({"out", &forward.out}, q.dtype, arguments.out_shape());
-  check_saved({"state", &forward.state}, compute_dtype(q.dtype), arguments.state_shape());
+  kChecks.matches(grad, {"grad", q.dtype, arguments.out_shape()});
+  kChecks.matches(forward.out, {"out", q.dtype, arguments.out_shape()});
+  kChecks.matches(forward.state, {"state", compute_dtype(q.dtype), arguments.state_shape()});
   Description description{
       {{"grad_q", q.dtype, q.shape}, {"grad_k", k.dtype, k.shape}, {"grad_v", v.dtype, v.shape}}};
-  constexpr std::array<std::string_view, kMaxBiases> kNames{"grad_biases[0]", "grad_biases[1]"};
   for (int i = 0; i < kMaxBiases; ++i) {
     if (!wanted_biases[i]) continue;
     const View* bias = arguments.bias(i).view;
-    if (bias == nullptr) kChecks.fail(kNames[i], " is wanted, but there is no such bias");
-    description.results.push_back({kNames[i], bias->dtype, bias->shape});
+    if (bias == nullptr)
+      kChecks.fail(kBiasGradientNames[i], " is wanted, but there is no such bias");
+    description.results.push_back({kBiasGradientNames[i], bias->dtype, bias->shape});
   }
   return description;
 }
@@ -164,7 +156,7 @@ Description describe::pair_bias_attention_backward(const View& grad, const View&
   for (int i = 0, result = 0; i < kGradients; ++i) {
     if (i >= kFactors && !wanted_biases[i - kFactors]) continue;
     const ResultSpec& spec = description.results[result++];
-    dense[i] = View(nullptr, spec.dtype, spec.shape);
+    dense[i] = unallocated(spec);
     gradients[i] = &dense[i];
   }
   const Destinations destinations(arguments, gradients);

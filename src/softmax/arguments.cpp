@@ -9,8 +9,7 @@ namespace warpfuse::softmax_family {
 
 int check_rows(const Checks& checks, Named x, const std::optional<View>& mask, double scale,
                std::int64_t axis) {
-  checks.geometry(x);
-  checks.dtype(x.name, x.view->dtype, {DType::f16, DType::bf16, DType::f32, DType::f64});
+  checks.input(x, kRealDTypes);
   if (mask) checks.mask({"mask", &*mask}, x);
   checks.finite("scale", scale, compute_dtype(x.view->dtype));
   return checks.axis(axis, x.view->rank());

@@ -1,15 +1,11 @@
 // What the two Softmax operators check, and lay out, alike.
 #pragma once
 
-#include <array>
 #include <optional>
-#include <string_view>
 
 #include "core/checks.hpp"
 #include "core/loop.hpp"
 #include "core/operand.hpp"
-#include "core/score_terms.hpp"
-#include "warpfuse/softmax.hpp"
 
 namespace warpfuse::softmax_family {
 

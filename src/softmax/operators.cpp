@@ -11,14 +11,11 @@ using enum OptionType;
 using Role = InputSpec::Role;
 
 SoftmaxOptions forward_options(const Call& call) {
-  SoftmaxOptions options{.mask = call.inputs[1],
-                         .scale = call.option<real>(0),
-                         .axis = call.option<integer>(1),
-                         .empty_rows = empty_rows_named(Checks("softmax"), call.option<text>(2))};
-  for (int i = 0; i < kMaxBiases; ++i) {
-    if (const auto& bias = call.inputs[2 + i]) options.biases.push_back(*bias);
-  }
-  return options;
+  return {.mask = call.inputs[1],
+          .biases = biases_of(call),
+          .scale = call.option<real>(0),
+          .axis = call.option<integer>(1),
+          .empty_rows = empty_rows_named(Checks("softmax"), call.option<text>(2))};
 }
 
 SoftmaxBackwardOptions backward_options(const Call& call) {

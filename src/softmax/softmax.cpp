@@ -1,6 +1,7 @@
 #include "warpfuse/softmax.hpp"
 
 #include "core/dispatch.hpp"
+#include "core/score_terms.hpp"
 #include "softmax/arguments.hpp"
 #include "softmax/problems.hpp"
 

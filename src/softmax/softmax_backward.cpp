@@ -1,6 +1,7 @@
 #include <utility>
 
 #include "core/dispatch.hpp"
+#include "core/score_terms.hpp"
 #include "softmax/arguments.hpp"
 #include "softmax/partial_sums.hpp"
 #include "softmax/problems.hpp"
@@ -12,9 +13,6 @@ namespace {
 using namespace softmax_family;
 
 constexpr Checks kChecks("softmax_backward");
-constexpr std::array<std::string_view, kMaxBiases> kBiasNames{"bias[0]", "bias[1]"};
-constexpr std::array<std::string_view, kMaxBiases> kGradientNames{"grad_biases[0]",
-                                                                  "grad_biases[1]"};
 
 /// A bias that is the same all along a row does not change the row, so its gradient is 0.
 bool has_effect(const View& bias, const View& y, int axis) {
@@ -56,8 +54,7 @@ void backpropagate(const Context& context, const View& grad, const View& y, cons
 Description describe::softmax_backward(const View& grad, const View& y, const Biases& biases,
                                        const SoftmaxBackwardOptions& options) {
   const int axis = check_rows(kChecks, {"y", &y}, options.mask, options.scale, options.axis);
-  kChecks.geometry({"grad", &grad});
-  kChecks.dtype("grad", grad.dtype, {y.dtype});
+  kChecks.input({"grad", &grad}, {y.dtype});
   if (grad.shape != y.shape) {
     kChecks.fail("grad has shape ", grad.shape, "; expected y's shape ", y.shape);
   }
@@ -67,7 +64,7 @@ Description describe::softmax_backward(const View& grad, const View& y, const Bi
       row_pieces_limit(y.size(), length_along(y, axis)) + copy_limit(y, pointer_to(options.mask));
   for (int i = 0; i < biases.size(); ++i) {
     check_bias(kChecks, {"y", &y}, {kBiasNames[i], &biases[i]});
-    description.results.push_back({kGradientNames[i], biases[i].dtype, biases[i].shape});
+    description.results.push_back({kBiasGradientNames[i], biases[i].dtype, biases[i].shape});
   }
   if (!biases.empty()) scratch += partial_sums_limit(y.size(), y.dtype) + kAddUpScratch;
   description.scratch_bytes = scratch;

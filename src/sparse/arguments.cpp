@@ -16,8 +16,7 @@ void check_has_axis(const Checks& checks, Named argument) {
 }
 
 void check_indices(const Checks& checks, Named indices) {
-  checks.geometry(indices);
-  checks.dtype(indices.name, indices.view->dtype, {DType::i32, DType::i64});
+  checks.input(indices, kIndexDTypes);
   check_has_axis(checks, indices);
 }
 
@@ -79,14 +78,8 @@ void check_single_pattern(const Checks& checks, const Pattern& pattern) {
   check_pattern(checks, pattern);
 }
 
-void check_floats(const Checks& checks, Named argument) {
-  using enum DType;
-  checks.geometry(argument);
-  checks.dtype(argument.name, argument.view->dtype, {f16, bf16, f32, f64, c64, c128});
-}
-
 void check_data(const Checks& checks, const Pattern& pattern, const View& data) {
-  check_floats(checks, {"data", &data});
+  checks.input({"data", &data}, kInexactDTypes);
   check_has_axis(checks, {"data", &data});
   check_one_for_each_entry(checks, pattern, {"data", &data});
 }
@@ -101,8 +94,7 @@ void check_index_width(const Checks& checks, std::string_view name, DType dtype,
 
 void check_words(const Checks& checks, Named words, std::int64_t count, int alignment) {
   const View& view = *words.view;
-  checks.geometry(words);
-  checks.dtype(words.name, view.dtype, {DType::i32});
+  checks.input(words, {DType::i32});
   if (view.rank() != 1 || view.shape[0] != count) {
     checks.fail(words.name, " has shape ", view.shape, "; expected ", Shape{count},
                 " for this pattern");

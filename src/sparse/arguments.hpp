@@ -45,8 +45,6 @@ void check_pattern(const Checks& checks, const Pattern& pattern);
 /// The same, for an operator that takes no batch of patterns.
 void check_single_pattern(const Checks& checks, const Pattern& pattern);
 
-/// Geometry, and one of the dtypes that a sparse matrix may hold.
-void check_floats(const Checks& checks, Named argument);
 /// `data` has one value for each of the pattern's entries.
 void check_data(const Checks& checks, const Pattern& pattern, const View& data);
 /// A result of `dtype` can hold indices up to `largest`.

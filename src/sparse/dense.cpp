@@ -33,10 +33,7 @@ DensePair pair_of(const Pattern& pattern, const View& values, const View& dense,
 
 Shape checked_batch(const Pattern& pattern, const Batched& input,
                     const std::optional<View>& count) {
-  if (count) {
-    kToDense.geometry({"count", &*count});
-    kToDense.dtype("count", count->dtype, {DType::i32, DType::i64});
-  }
+  kToDense.input({"count", pointer_to(count)}, kIndexDTypes);
   const Shape batch = broadcast_batch(
       kToDense,
       {input, batched_rows(pattern), batched_columns(pattern), {{"count", pointer_to(count)}, 0}});
@@ -68,7 +65,7 @@ Picking picking_of(const Pattern& pattern, const View& dense, const View& out,
 }
 
 void check_matrices(const Checks& checks, Named dense) {
-  check_floats(checks, dense);
+  checks.input(dense, kInexactDTypes);
   if (dense.view->rank() < 2) {
     checks.fail(dense.name, " has shape ", dense.view->shape, "; expected at least two dimensions");
   }
@@ -89,8 +86,6 @@ Sparsifying sparsifying_of(const View& dense, const View& data, const View& rows
   }
   return {pair_of(pattern, data, dense, &count, kValues)};
 }
-
-View unallocated(const ResultSpec& spec) { return {nullptr, spec.dtype, spec.shape}; }
 
 }  // namespace
 

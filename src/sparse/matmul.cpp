@@ -24,8 +24,7 @@ std::int64_t width_of(const View& x, const Options& options) {
 }
 
 void check_x(const Pattern& pattern, const View& x, const Options& options) {
-  kChecks.geometry({"x", &x});
-  kChecks.dtype("x", x.dtype, kArithmeticDTypes);
+  kChecks.input({"x", &x}, kArithmeticDTypes);
   if (x.rank() == 0) kChecks.fail("x has shape (); expected at least one dimension");
   const std::int64_t depth = is_transposed(options) ? pattern.row_count : pattern.column_count;
   if (size_from_end(x, x.rank() == 1 || options.x_first ? 1 : 2) == depth) return;
@@ -167,13 +166,7 @@ Description sparse_family::matmul_results(const Pattern& pattern, const View& da
 Description sparse::describe::matmul(const Pattern& pattern, const View& data, const View& x,
                                      const std::optional<View>& out, const Options& options) {
   Description description = matmul_results(pattern, data, x, options);
-  const ResultSpec& spec = description.results[0];
-  const View result = out.value_or(View(nullptr, spec.dtype, spec.shape));
-  kChecks.geometry({"out", &result});
-  if (result.shape != spec.shape) {
-    kChecks.fail("out has shape ", result.shape, "; expected ", spec.shape);
-  }
-  kChecks.dtype("out", result.dtype, {spec.dtype});
+  const View result = kChecks.result_or_default(out, description.results[0]);
   description.scratch_bytes = Multiplication(pattern, data, x, result, options).scratch_bytes();
   return description;
 }

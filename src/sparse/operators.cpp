@@ -21,10 +21,8 @@ constexpr Checks kToCsr("sparse.tocsr");
 constexpr std::string_view kEitherConstructor = "sparse.csr/coo";
 
 Format format_of(const Checks& checks, const Call& call) {
-  const std::string_view name = call.option<text>(0);
-  if (name == "csr") return Format::csr;
-  if (name == "coo") return Format::coo;
-  checks.fail("format is '", name, "'; expected 'csr' or 'coo'");
+  return checks.choice<Format>("format", call.option<text>(0),
+                               {{"csr", Format::csr}, {"coo", Format::coo}});
 }
 
 /// `rows` numbers the first of the two inputs.

@@ -1,5 +1,4 @@
 #include "core/dispatch.hpp"
-#include "core/promotion.hpp"
 #include "sparse/batch.hpp"
 #include "sparse/faults.hpp"
 #include "sparse/results.hpp"
@@ -76,7 +75,7 @@ Description sparse_family::sddmm_results(const Pattern& pattern, const View& u, 
                                          const Options& options) {
   check_pattern(kChecks, pattern);
   const DType dtype = kChecks.arithmetic({{"u", &u}, {"v", &v}});
-  if (kind_of(dtype) == Kind::integer) check_floats(kChecks, {"u", &u});
+  if (kind_of(dtype) == Kind::integer) kChecks.input({"u", &u}, kInexactDTypes);
   check_factor(pattern, {"u", &u}, pattern.row_count);
   check_factor(pattern, {"v", &v}, pattern.column_count);
   if (depth_of(u) != depth_of(v)) {
@@ -100,7 +99,7 @@ Description sparse_family::sddmm_results(const Pattern& pattern, const View& u, 
 Description sparse::describe::sddmm(const Pattern& pattern, const View& u, const View& v,
                                     const Options& options) {
   Description description = sddmm_results(pattern, u, v, options);
-  const View out(nullptr, description.results[0].dtype, description.results[0].shape);
+  const View out = unallocated(description.results[0]);
   description.scratch_bytes = scratch_bound(sampling_of(pattern, u, v, out, options));
   return description;
 }

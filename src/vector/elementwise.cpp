@@ -33,10 +33,7 @@ void map_one(const Context& context, Elementwise::Kind kind, const View& x, cons
 /// x is updated in place, so nothing added to it may be larger or of a higher kind.
 void check_addable(const View& x, Named term) {
   static_cast<void>(kMultiplyAndAdd.arithmetic({{"x", &x}, term}));
-  if (kMultiplyAndAdd.broadcast({{"x", &x}, term}) != x.shape) {
-    kMultiplyAndAdd.fail(term.name, " has shape ", term.view->shape,
-                         "; expected one that broadcasts to x's shape ", x.shape);
-  }
+  kMultiplyAndAdd.broadcasts_to(term, {"x", &x});
   if (kind_of(term.view->dtype) > kind_of(x.dtype)) {
     kMultiplyAndAdd.fail<TypeError>(term.name, " has dtype ", term.view->dtype,
                                     ", which cannot be added in place to x of dtype ", x.dtype);

@@ -11,8 +11,7 @@ namespace warpfuse::vector {
 inline int check_indices_along(const Checks& checks, Named array, const View& indices,
                                std::int64_t axis) {
   checks.geometry(array);
-  checks.geometry({"indices", &indices});
-  checks.dtype("indices", indices.dtype, {DType::i32, DType::i64});
+  checks.input({"indices", &indices}, kIndexDTypes);
   const Shape& shape = array.view->shape;
   const int along = checks.axis(axis, shape.size());
   bool fits = !shape.empty() && indices.rank() == shape.size();

@@ -126,8 +126,7 @@ CheckedReduction checked_inner(const View& x, const View& y, const SumOptions& o
 
 CheckedReduction checked_weighted_inner(const View& x, const View& y, const std::optional<View>& w,
                                         const SumOptions& options) {
-  return {
-      "weighted_inner", w ? Kind::weighted_dot : Kind::dot, {&x, &y, w ? &*w : nullptr}, options};
+  return {"weighted_inner", w ? Kind::weighted_dot : Kind::dot, {&x, &y, pointer_to(w)}, options};
 }
 
 CheckedReduction checked_min(const View& x, const PeakOptions& options) {

@@ -21,8 +21,7 @@ bool is_contiguous(const View& view) {
 Description describe::scatter_add(const View& values, const View& indices,
                                   const ScatterOptions& options) {
   const int axis = vector::check_indices_along(kChecks, {"values", &values}, indices, options.axis);
-  kChecks.dtype("values", values.dtype,
-                {DType::f16, DType::bf16, DType::f32, DType::f64, DType::c64, DType::c128});
+  kChecks.dtype("values", values.dtype, kInexactDTypes);
   if (indices.shape[axis] != values.shape[axis]) {
     kChecks.fail("indices has shape ", indices.shape, "; expected ", values.shape[axis],
                  " along axis ", axis, ", one for each value");

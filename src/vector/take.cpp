@@ -88,8 +88,7 @@ void gather(const Context& context, const View& x, const View& indices, const Vi
 
 Description describe::take(const View& x, const View& indices, const TakeOptions& options) {
   kChecks.geometry({"x", &x});
-  kChecks.geometry({"indices", &indices});
-  kChecks.dtype("indices", indices.dtype, {DType::i32, DType::i64});
+  kChecks.input({"indices", &indices}, kIndexDTypes);
   const AxisRange range = indexed_axes(x, options);
   if (const int rank = x.rank() - (range.last - range.first) + indices.rank(); rank > kMaxRank) {
     kChecks.fail("x and indices give a result of ", rank, " dimensions; the limit is ", kMaxRank);
