@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/batch.hpp"
 #include "core/promotion.hpp"
 
 namespace warpfuse::matmul_family {
@@ -52,11 +53,7 @@ Shape product_shape(const Checks& checks, const View& a, const View& b) {
     checks.fail("b has shape ", b.shape, "; expected ", depth,
                 b.rank() == 1 ? " elements" : " rows", ", since a has shape ", a.shape);
   }
-  Shape shape;
-  if (!broadcast_batch(shape, a.shape) || !broadcast_batch(shape, b.shape)) {
-    checks.fail("b has shape ", b.shape,
-                ", whose batch dimensions do not broadcast with those of a's shape ", a.shape);
-  }
+  Shape shape = broadcast_batch(checks, {{{"a", &a}, 2}, {{"b", &b}, 2}});
   if (a.rank() > 1) shape.push_back(a.shape[a.rank() - 2]);
   if (b.rank() > 1) shape.push_back(b.shape[b.rank() - 1]);
   checks.countable("the product", shape);
@@ -66,20 +63,6 @@ Shape product_shape(const Checks& checks, const View& a, const View& b) {
 void check_scalars(const Checks& checks, const MatmulOptions& options, DType dtype) {
   check_scalar(checks, "alpha", options.alpha, dtype);
   check_scalar(checks, "beta", options.beta, dtype);
-}
-
-bool broadcast_batch(Shape& batch, const Shape& shape) {
-  const int rank = shape.size() - 2;
-  while (batch.size() < rank) {
-    batch.push_back(1);
-    std::rotate(batch.begin(), batch.end() - 1, batch.end());
-  }
-  for (int axis = 0; axis < rank; ++axis) {
-    std::int64_t& size = batch[batch.size() - rank + axis];
-    if (size == 1) size = shape[axis];
-    if (shape[axis] != 1 && shape[axis] != size) return false;
-  }
-  return true;
 }
 
 View as_left_matrices(const View& a) {

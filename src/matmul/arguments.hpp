@@ -18,9 +18,6 @@ Shape product_shape(const Checks& checks, const View& a, const View& b);
 /// alpha and beta are numbers that arrays of this dtype can be scaled by.
 void check_scalars(const Checks& checks, const MatmulOptions& options, DType dtype);
 
-/// Widens `batch` so that the batch axes of `shape` broadcast to it. False if none would do.
-bool broadcast_batch(Shape& batch, const Shape& shape);
-
 // A vector is one row on the left of a product, and one column on the right.
 
 View as_left_matrices(const View& a);

@@ -7,6 +7,8 @@
 #include <optional>
 #include <utility>
 
+#include "core/batch.hpp"
+
 namespace warpfuse::matmul_family {
 namespace {
 
@@ -29,10 +31,6 @@ struct SortedAxes {
 
 /// The stride along an axis that is counted from the end, from 1.
 std::int64_t stride_from_end(const View& view, int axis) { return broadcast_stride(view, axis, 0); }
-
-std::int64_t size_from_end(const View& view, int axis) {
-  return axis > view.rank() ? 1 : view.shape[view.rank() - axis];
-}
 
 SortedAxes sort_axes(const View& a, const View& b, const View& out) {
   SortedAxes axes{

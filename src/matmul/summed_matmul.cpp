@@ -1,5 +1,6 @@
 #include "matmul/summed_matmul.hpp"
 
+#include "core/batch.hpp"
 #include "core/dispatch.hpp"
 #include "matmul/arguments.hpp"
 #include "matmul/plans.hpp"
@@ -9,21 +10,27 @@ namespace {
 
 constexpr Checks kChecks("matmul");
 
-std::int64_t rows_of(const Shape& shape, bool transposed) {
-  return shape[shape.size() - (transposed ? 1 : 2)];
+std::int64_t rows_of(const View& matrices, bool transposed) {
+  return size_from_end(matrices, transposed ? 1 : 2);
 }
 
-std::int64_t columns_of(const Shape& shape, bool transposed) { return rows_of(shape, !transposed); }
+std::int64_t columns_of(const View& matrices, bool transposed) {
+  return rows_of(matrices, !transposed);
+}
 
-bool fit(const Shape& a, const Shape& b, const Shape& out, const SummedOptions& options) {
-  Shape batch;
-  for (const Shape* shape : {&a, &b, &out}) {
-    if (shape->size() < 2 || !broadcast_batch(batch, *shape)) return false;
+void check_fit(const View& a, const View& b, const View& out, const SummedOptions& options) {
+  const auto refuse = [&](const auto&... /*arrays*/) {
+    kChecks.fail("a has shape ", a.shape, " and b ", b.shape,
+                 "; expected matrices whose products add up to shape ", out.shape);
+  };
+  if (std::min({a.rank(), b.rank(), out.rank()}) < 2) refuse();
+  kChecks.countable("the batch",
+                    broadcast_batch({{{"a", &a}, 2}, {{"b", &b}, 2}, {{"out", &out}, 2}}, refuse));
+  if (columns_of(a, options.transpose_a) != rows_of(b, options.transpose_b) ||
+      rows_of(a, options.transpose_a) != rows_of(out, false) ||
+      columns_of(b, options.transpose_b) != columns_of(out, false)) {
+    refuse();
   }
-  kChecks.countable("the batch", batch);
-  return columns_of(a, options.transpose_a) == rows_of(b, options.transpose_b) &&
-         rows_of(a, options.transpose_a) == rows_of(out, false) &&
-         columns_of(b, options.transpose_b) == columns_of(out, false);
 }
 
 Product product_of(const View& a, const View& b, const View& out, const SummedOptions& options) {
@@ -39,10 +46,7 @@ Description summed_matmul_results(const View& a, const View& b, const Shape& sha
   check_factors(kChecks, {"a", &a}, {"b", &b});
   check_scalars(kChecks, {.alpha = options.alpha}, a.dtype);
   kChecks.countable("the product", shape);
-  if (!fit(a.shape, b.shape, shape, options)) {
-    kChecks.fail("a has shape ", a.shape, " and b ", b.shape,
-                 "; expected matrices whose products add up to shape ", shape);
-  }
+  check_fit(a, b, View(nullptr, a.dtype, shape), options);
   return {{{"out", a.dtype, shape}}};
 }
 

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "core/batch.hpp"
 #include "core/loop.hpp"
 #include "warpfuse/vector.hpp"
 
@@ -16,43 +17,31 @@ CheckedInputs::CheckedInputs(const Checks& checks, const View& q, const View& k,
 
 void CheckedInputs::check_factors(const Checks& checks) {
   checks.dtype("q", q_.dtype, kRealDTypes);
-  const Named factors[]{{"q", &q_}, {"k", &k_}, {"v", &v_}};
-  for (const auto& [name, view] : factors) {
+  for (const auto& [name, view] : Arguments{{"q", &q_}, {"k", &k_}, {"v", &v_}}) {
     checks.input({name, view}, {q_.dtype});
     if (view->rank() < 2) {
       checks.fail(name, " has shape ", view->shape, "; expected [..., heads, length, head size]");
     }
-    if (view->shape[view->rank() - 2] > kMaxPairLength) {
+    if (size_from_end(*view, 2) > kMaxPairLength) {
       checks.fail(name, " has shape ", view->shape, "; expected a length of at most 2^30");
     }
-    if (view->shape[view->rank() - 1] != width()) {
+    if (size_from_end(*view, 1) != width()) {
       checks.fail(name, " has shape ", view->shape, "; expected q's head size, ", width());
     }
   }
   if (width() > kMaxPairHeadSize) {
     checks.fail("q has shape ", q_.shape, "; expected a head size of at most ", kMaxPairHeadSize);
   }
-  if (v_.shape[v_.rank() - 2] != keys()) {
+  if (size_from_end(v_, 2) != keys()) {
     checks.fail("v has shape ", v_.shape, "; expected k's length, ", keys());
   }
 
-  const int rank = std::max({q_.rank(), k_.rank(), v_.rank()}) - 2;
-  for (int axis = 0; axis < rank; ++axis) {
-    Named sized_by{};
-    batch_.push_back(1);
-    for (const Named& factor : factors) {
-      const int own_axis = axis - (rank + 2 - factor.view->rank());
-      const std::int64_t size = own_axis < 0 ? 1 : factor.view->shape[own_axis];
-      if (size == 1 || size == batch_.back()) continue;
-      if (sized_by.view != nullptr) {
-        checks.fail(factor.name, " has shape ", factor.view->shape,
-                    "; expected leading axes that broadcast with those of ", sized_by.name,
-                    "'s shape ", sized_by.view->shape);
-      }
-      batch_.back() = size;
-      sized_by = factor;
-    }
-  }
+  const auto refuse = [&](const Named& factor, const Named& earlier) {
+    checks.fail(factor.name, " has shape ", factor.view->shape,
+                "; expected leading axes that broadcast with those of ", earlier.name, "'s shape ",
+                earlier.view->shape);
+  };
+  batch_ = broadcast_batch({{{"q", &q_}, 2}, {{"k", &k_}, 2}, {{"v", &v_}, 2}}, refuse);
   checks.countable("the broadcast of q", shape(queries(), std::max<std::int64_t>(width(), 2)));
   checks.countable("the broadcast of k", shape(keys(), width()));
   checks.countable("the score matrix", shape(queries(), keys()));

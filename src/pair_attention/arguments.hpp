@@ -3,6 +3,7 @@
 
 #include <initializer_list>
 
+#include "core/batch.hpp"
 #include "core/score_terms.hpp"
 #include "pair_attention/problems.hpp"
 
@@ -19,9 +20,9 @@ class CheckedInputs {
   [[nodiscard]] Shape out_shape() const { return shape(queries(), width()); }
   [[nodiscard]] Shape state_shape() const { return shape(queries(), 2); }
 
-  [[nodiscard]] std::int64_t queries() const { return q_.shape[q_.rank() - 2]; }
-  [[nodiscard]] std::int64_t keys() const { return k_.shape[k_.rank() - 2]; }
-  [[nodiscard]] std::int64_t width() const { return q_.shape[q_.rank() - 1]; }
+  [[nodiscard]] std::int64_t queries() const { return size_from_end(q_, 2); }
+  [[nodiscard]] std::int64_t keys() const { return size_from_end(k_, 2); }
+  [[nodiscard]] std::int64_t width() const { return size_from_end(q_, 1); }
   [[nodiscard]] bool empty() const { return keys() == 0 || element_count(out_shape()) == 0; }
 
   [[nodiscard]] Named mask() const { return {"mask", pointer_to(options_.mask)}; }

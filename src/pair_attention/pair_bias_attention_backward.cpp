@@ -1,5 +1,6 @@
 #include <optional>
 
+#include "core/batch.hpp"
 #include "core/dispatch.hpp"
 #include "core/scratch.hpp"
 #include "pair_attention/arguments.hpp"
@@ -17,10 +18,6 @@ constexpr int kGradients = kFactors + kMaxBiases;
 
 /// Those of q, k, v and the biases. One that is not wanted is null.
 using Gradients = std::array<const View*, kGradients>;
-
-std::int64_t size_from_end(const View& view, int back) {
-  return view.rank() < back ? 1 : view.shape[view.rank() - back];
-}
 
 /// Decides where the back end leaves each gradient: in place, or in scratch to be added up.
 class Destinations {

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "core/batch.hpp"
 #include "core/checks.hpp"
 #include "sparse/problems.hpp"
 
@@ -27,9 +28,6 @@ inline Named columns_of(const Pattern& pattern) {
 }
 
 /// Axes are counted from the end, from 1.
-inline std::int64_t size_from_end(const View& view, int axis) {
-  return view.shape[view.rank() - axis];
-}
 inline std::int64_t stride_from_end(const View& view, int axis) {
   return view.strides[view.rank() - axis];
 }

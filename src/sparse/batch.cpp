@@ -2,23 +2,8 @@
 
 namespace warpfuse::sparse_family {
 
-Shape broadcast_batch(const Checks& checks, std::initializer_list<Batched> arrays) {
-  int rank = 0;
-  for (const Batched& array : arrays) rank = std::max(rank, array.batch_rank());
-  Shape batch;
-  for (int following = rank - 1; following >= 0; --following) {
-    const Batched* sized_by = nullptr;
-    for (const Batched& array : arrays) {
-      if (array.size(following) == 1) continue;
-      if (sized_by == nullptr) sized_by = &array;
-      if (array.size(following) != sized_by->size(following)) {
-        checks.fail(array.name, " has shape ", array.view->shape,
-                    ", whose batch dimensions do not broadcast with those of ", sized_by->name,
-                    "'s shape ", sized_by->view->shape);
-      }
-    }
-    batch.push_back(sized_by == nullptr ? 1 : sized_by->size(following));
-  }
+Shape batch_shape(const Checks& checks, std::initializer_list<Batched> arrays) {
+  const Shape batch = broadcast_batch(checks, arrays);
   checks.countable("the batch", batch);
   return batch;
 }

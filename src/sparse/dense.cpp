@@ -34,7 +34,7 @@ DensePair pair_of(const Pattern& pattern, const View& values, const View& dense,
 Shape checked_batch(const Pattern& pattern, const Batched& input,
                     const std::optional<View>& count) {
   kToDense.input({"count", pointer_to(count)}, kIndexDTypes);
-  const Shape batch = broadcast_batch(
+  const Shape batch = batch_shape(
       kToDense,
       {input, batched_rows(pattern), batched_columns(pattern), {{"count", pointer_to(count)}, 0}});
   check_work(kToDense, batch, entry_count(pattern), 1);

@@ -151,7 +151,7 @@ Description sparse_family::matmul_results(const Pattern& pattern, const View& da
   if (options.plan && !pattern.survey) {
     kChecks.fail("plan is given, but the pattern has no survey; expected the one it was made with");
   }
-  const Shape batch = broadcast_batch(
+  const Shape batch = batch_shape(
       kChecks,
       {{{"data", &data}, 1}, {{"x", &x}, 2}, batched_rows(pattern), batched_columns(pattern)});
   const std::int64_t rows = is_transposed(options) ? pattern.column_count : pattern.row_count;

@@ -26,7 +26,7 @@ void check_factor(const Pattern& pattern, Named factor, std::int64_t rows) {
 
 /// Every batch axis, summed or not. `kept` has the shape of the result's batch, or is null.
 Shape whole_batch(const Pattern& pattern, const View& u, const View& v, const Batched& kept) {
-  return broadcast_batch(
+  return batch_shape(
       kChecks,
       {{{"u", &u}, 2}, {{"v", &v}, 2}, batched_rows(pattern), batched_columns(pattern), kept});
 }
