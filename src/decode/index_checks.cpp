@@ -2,25 +2,12 @@
 #include <vector>
 
 #include "core/host_copy.hpp"
-#include "cuda/device.hpp"
 #include "decode/arguments.hpp"
 #include "decode/keys.hpp"
 #include "decode/tokens.hpp"
 
 namespace warpfuse::decode {
 namespace {
-
-template <int Rank>
-std::vector<std::byte> move_to_host(const Context& context, Array<Rank>& array,
-                                    const std::array<std::int64_t, std::size_t{Rank}>& shape) {
-  if (!array.given()) return {};
-  OffsetRange range;
-  for (int axis = 0; axis < Rank; ++axis) {
-    if (shape[axis] == 0) return {};
-    range.extend(shape[axis], array.strides[axis]);
-  }
-  return move_span_to_host(context, array.data, range, itemsize(array.dtype));
-}
 
 void check_length(const Checks& checks, const Attention& problem, IndexNames names, int row) {
   const std::int64_t length = length_of(problem, row);
@@ -83,11 +70,14 @@ void check_indices(const Checks& checks, const Context& context, const Attention
   Attention on_host = problem;
   const int rows = problem.sizes.batch;
   const int width = problem.placement.beam_width;
-  const auto lengths = move_to_host(context, on_host.lengths, {rows});
-  const auto offsets = move_to_host(context, on_host.rotation.row_offsets, {rows});
+  const auto copy = [&](auto& array, const Shape& shape) {
+    return move_to_host(context, array.data, shape, array.strides, itemsize(array.dtype));
+  };
+  const auto lengths = copy(on_host.lengths, {rows});
+  const auto offsets = copy(on_host.rotation.row_offsets, {rows});
   const auto table =
-      move_to_host(context, on_host.placement.table,
-                   {ceil_div(rows, width), width, problem.capacity / problem.placement.page_size});
+      copy(on_host.placement.table,
+           {ceil_div(rows, width), width, problem.capacity / problem.placement.page_size});
   check_on_host(checks, on_host, names);
 }
 

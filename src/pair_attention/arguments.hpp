@@ -48,6 +48,4 @@ class CheckedInputs {
   Shape batch_;
 };
 
-void set_to_zero(const Context& context, const View& target);
-
 }  // namespace warpfuse::pair_attention

@@ -1,4 +1,5 @@
 #include "core/dispatch.hpp"
+#include "core/zeros.hpp"
 #include "pair_attention/arguments.hpp"
 #include "warpfuse/pair_attention.hpp"
 
@@ -41,8 +42,8 @@ void pair_bias_attention(const Context& context, const View& q, const View& k, c
       {{"q", &q}, {"k", &k}, {"v", &v}, arguments.mask(), arguments.bias(0), arguments.bias(1)},
       results_of(arguments, q.dtype, state.has_value()), {&out, pointer_to(state)});
   if (arguments.empty()) {
-    pair_attention::set_to_zero(context, out);
-    if (state) pair_attention::set_to_zero(context, *state);
+    set_to_zero(context, out);
+    if (state) set_to_zero(context, *state);
     return;
   }
   Forward problem{};

@@ -3,6 +3,7 @@
 #include "core/batch.hpp"
 #include "core/dispatch.hpp"
 #include "core/scratch.hpp"
+#include "core/zeros.hpp"
 #include "pair_attention/arguments.hpp"
 #include "warpfuse/pair_attention.hpp"
 
@@ -80,7 +81,7 @@ class Destinations {
         pair_attention::sum_into(context, *key_sums, *gradients_[i]);
       } else {
         // A bias that is the same for all keys does not change the softmax.
-        pair_attention::set_to_zero(context, *gradients_[i]);
+        set_to_zero(context, *gradients_[i]);
       }
     }
   }
@@ -186,7 +187,7 @@ void pair_bias_attention_backward(const Context& context, const View& grad, cons
   const Gradients wanted{&gradients.q, &gradients.k, &gradients.v, first, second};
   if (arguments.empty()) {
     for (const View* gradient : wanted) {
-      if (gradient != nullptr) pair_attention::set_to_zero(context, *gradient);
+      if (gradient != nullptr) set_to_zero(context, *gradient);
     }
     return;
   }

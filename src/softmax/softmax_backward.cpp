@@ -2,6 +2,7 @@
 
 #include "core/dispatch.hpp"
 #include "core/score_terms.hpp"
+#include "core/zeros.hpp"
 #include "softmax/arguments.hpp"
 #include "softmax/partial_sums.hpp"
 #include "softmax/problems.hpp"
@@ -18,14 +19,6 @@ constexpr Checks kChecks("softmax_backward");
 bool has_effect(const View& bias, const View& y, int axis) {
   const int own_axis = axis - (y.rank() - bias.rank());
   return y.size() > 0 && own_axis >= 0 && length_along(bias, own_axis) > 1;
-}
-
-void set_to_zero(const Context& context, const View& target) {
-  add_up(context, {.total = operand(target),
-                   .part = {nullptr, target.dtype},
-                   .loop = make_loop(target.shape, {&target}),
-                   .count = 0,
-                   .stride = 0});
 }
 
 /// One pass over grad and y, for whichever of the two results is not null.

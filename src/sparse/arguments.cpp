@@ -130,13 +130,4 @@ Dense dense_of(const View& view) {
   return {operand(view), stride_from_end(view, 2), stride_from_end(view, 1)};
 }
 
-void move_signs(Operand& out, Operand& first, Operand* second) {
-  if (out.conjugate) {
-    first = first.conjugated();
-    if (second != nullptr) *second = second->conjugated();
-  }
-  first.negated = first.negated != out.negated;
-  out.conjugate = out.negated = false;
-}
-
 }  // namespace warpfuse::sparse_family

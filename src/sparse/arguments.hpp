@@ -61,9 +61,6 @@ Values values_of(const View& view);
 /// The last two axes. A vector counts as one column.
 Dense dense_of(const View& view);
 
-/// Has kernels write `out` plainly. It is linear in `first`, which holds floats, and in `second`.
-void move_signs(Operand& out, Operand& first, Operand* second = nullptr);
-
 /// What `dispatch` takes from a Workspace on any device.
 template <class Problem>
 std::size_t scratch_bound(const Problem& problem) {

@@ -2,6 +2,7 @@
 #include "core/dispatch.hpp"
 #include "sparse/batch.hpp"
 #include "sparse/faults.hpp"
+#include "sparse/signs.hpp"
 
 namespace warpfuse::sparse {
 namespace {
@@ -24,9 +25,9 @@ DensePair pair_of(const Pattern& pattern, const View& values, const View& dense,
                                            batched_rows(pattern),
                                            batched_columns(pattern)}))};
   if (written == kOut) {
-    move_signs(pair.dense, pair.values);
+    shed_signs(pair.dense, pair.values);
   } else {
-    move_signs(pair.values, pair.dense);
+    shed_signs(pair.values, pair.dense);
   }
   return pair;
 }

@@ -4,7 +4,6 @@
 #include <type_traits>
 
 #include "core/host_copy.hpp"
-#include "cuda/device.hpp"
 
 namespace warpfuse::sparse_family {
 namespace {
@@ -96,9 +95,8 @@ void check_starts(const Checks& checks, const Context& context, const Pattern& p
   if (!context.device.is_cuda()) return check_each(checks, pattern, entries, {});
   if (!checks_device_values()) return;
 
-  OffsetRange span{0, 0};
-  for (int axis = 0; axis < rows.rank(); ++axis) span.extend(rows.shape[axis], rows.strides[axis]);
-  const auto copy = move_span_to_host(context, entries.rows.data, span, entries.rows.width);
+  const auto copy = move_to_host(context, entries.rows.data, rows.shape, rows.strides.begin(),
+                                 entries.rows.width);
   check_each(checks, pattern, entries, {});
 }
 

@@ -8,6 +8,7 @@
 #include "sparse/faults.hpp"
 #include "sparse/plan.hpp"
 #include "sparse/results.hpp"
+#include "sparse/signs.hpp"
 
 namespace warpfuse {
 namespace {
@@ -119,7 +120,7 @@ class Multiplication {
     Operand& columns = product_.x;
     if (options.conjugate_data) values = values.conjugated();
     if (options.conjugate_x) columns = columns.conjugated();
-    move_signs(product_.out, values, &columns);
+    shed_signs(product_.out, values, columns);
   }
 
   /// Without a survey, only one CSR pattern can be walked row by row.

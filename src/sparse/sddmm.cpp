@@ -2,6 +2,7 @@
 #include "sparse/batch.hpp"
 #include "sparse/faults.hpp"
 #include "sparse/results.hpp"
+#include "sparse/signs.hpp"
 
 namespace warpfuse {
 namespace {
@@ -55,7 +56,7 @@ Sampling sampling_of(const Pattern& pattern, const View& u, const View& v, const
   if (options.conjugate_u) *first = first->conjugated();
   if (options.conjugate_v) *second = second->conjugated();
   if (kind_of(u.dtype) == Kind::integer) std::swap(first, second);
-  move_signs(problem.out, *first, second);
+  shed_signs(problem.out, *first, *second);
 
   const Batched kept{{"out", &out}, 1};
   const Loop whole = batch_loop(

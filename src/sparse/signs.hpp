@@ -4,14 +4,21 @@
 
 namespace warpfuse::sparse_family {
 
-/// Takes the lazy signs off one factor, by changing those of the other and of their product.
-inline void shed_signs(Operand& factor, Operand& other, Operand& product) {
-  if (factor.conjugate) {
-    other = other.conjugated();
-    product = product.conjugated();
+/// Takes the lazy signs off one of the three arrays of a product, by changing those of the other
+/// two. `first` holds floats.
+inline void shed_signs(Operand& array, Operand& first, Operand& second) {
+  if (array.conjugate) {
+    first = first.conjugated();
+    second = second.conjugated();
   }
-  other.negated = other.negated != factor.negated;
-  factor.conjugate = factor.negated = false;
+  first.negated = first.negated != array.negated;
+  array.conjugate = array.negated = false;
+}
+
+/// The same for an array and its copy.
+inline void shed_signs(Operand& array, Operand& other) {
+  Operand none;
+  shed_signs(array, other, none);
 }
 
 }  // namespace warpfuse::sparse_family

@@ -7,7 +7,6 @@
 #include "core/promotion.hpp"
 #include "sparse/cpu/kernels.hpp"
 #include "sparse/cpu/tasks.hpp"
-#include "sparse/signs.hpp"
 
 namespace warpfuse::cpu::sparse {
 

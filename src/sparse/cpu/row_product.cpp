@@ -8,6 +8,7 @@
 #include "sparse/cpu/panel.hpp"
 #include "sparse/cpu/solvers.hpp"
 #include "sparse/cpu/spread.hpp"
+#include "sparse/signs.hpp"
 
 namespace warpfuse::cpu::sparse {
 namespace {

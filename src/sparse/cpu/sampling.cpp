@@ -7,6 +7,7 @@
 #include "core/indexer.hpp"
 #include "sparse/cpu/operands.hpp"
 #include "sparse/cpu/places.hpp"
+#include "sparse/signs.hpp"
 
 namespace warpfuse::cpu::sparse {
 namespace {
@@ -133,7 +134,7 @@ void sample(const Context& context, Sampling problem) {
   packings.v.apply(room.as<void>(packings.v_at()), problem.v, {&problem.batch, &problem.summed});
   shed_signs(problem.v, problem.u, problem.out);
   const bool conjugate_u = std::exchange(problem.u.conjugate, false);
-  shed_signs(problem.u, problem.out, problem.out);
+  shed_signs(problem.u, problem.out);
 
   const std::int64_t terms = iteration_count(problem.summed);
   const Indexer<> batch(problem.batch);
