@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/score_terms.hpp"
+#include "pair_attention/results.hpp"
 #include "warpfuse/pair_attention.hpp"
 
 namespace warpfuse::pair_attention {
@@ -71,10 +72,10 @@ class AxisOrder {
 
 Description describe_forward(const Call& c) {
   const AxisOrder order(c, kForward);
-  return order(
-      describe::pair_bias_attention(order(c.input(0)), order(c.input(1)), order(c.input(2)),
-                                    options_of(c, kForward), c.option<flag>(kFirstOwnOption)),
-      1);
+  const auto describer = c.needs_scratch_bound ? describe::pair_bias_attention : forward_results;
+  return order(describer(order(c.input(0)), order(c.input(1)), order(c.input(2)),
+                         options_of(c, kForward), c.option<flag>(kFirstOwnOption)),
+               1);
 }
 
 void run_forward(const Context& context, const Call& c) {
@@ -85,10 +86,12 @@ void run_forward(const Context& context, const Call& c) {
 
 Description describe_backward(const Call& c) {
   const AxisOrder order(c, kBackward);
-  return order(describe::pair_bias_attention_backward(
-                   order(c.input(0)), order(c.input(1)), order(c.input(2)), order(c.input(3)),
-                   {order(c.input(4)), c.input(5)}, options_of(c, kBackward), wanted_biases(c)),
-               kFactors);
+  const auto describer =
+      c.needs_scratch_bound ? describe::pair_bias_attention_backward : backward_results;
+  return order(
+      describer(order(c.input(0)), order(c.input(1)), order(c.input(2)), order(c.input(3)),
+                {order(c.input(4)), c.input(5)}, options_of(c, kBackward), wanted_biases(c)),
+      kFactors);
 }
 
 void run_backward(const Context& context, const Call& c) {

@@ -1,6 +1,7 @@
 #include "core/dispatch.hpp"
 #include "core/zeros.hpp"
 #include "pair_attention/arguments.hpp"
+#include "pair_attention/results.hpp"
 #include "warpfuse/pair_attention.hpp"
 
 namespace warpfuse {
@@ -20,6 +21,11 @@ Description results_of(const CheckedInputs& arguments, DType dtype, bool with_st
 }
 
 }  // namespace
+
+Description pair_attention::forward_results(const View& q, const View& k, const View& v,
+                                            const PairAttentionOptions& options, bool with_state) {
+  return results_of(CheckedInputs(kChecks, q, k, v, options), q.dtype, with_state);
+}
 
 Description describe::pair_bias_attention(const View& q, const View& k, const View& v,
                                           const PairAttentionOptions& options, bool with_state) {

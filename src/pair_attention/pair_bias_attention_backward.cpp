@@ -5,6 +5,7 @@
 #include "core/scratch.hpp"
 #include "core/zeros.hpp"
 #include "pair_attention/arguments.hpp"
+#include "pair_attention/results.hpp"
 #include "warpfuse/pair_attention.hpp"
 
 namespace warpfuse {
@@ -139,6 +140,14 @@ std::int64_t scratch_limit(const Backward& problem) {
 }
 
 }  // namespace
+
+Description pair_attention::backward_results(const View& grad, const View& q, const View& k,
+                                             const View& v, const PairAttentionResults& forward,
+                                             const PairAttentionOptions& options,
+                                             std::array<bool, kMaxBiases> wanted_biases) {
+  return results_of(CheckedInputs(kChecks, q, k, v, options), grad, q, k, v, forward,
+                    wanted_biases);
+}
 
 Description describe::pair_bias_attention_backward(const View& grad, const View& q, const View& k,
                                                    const View& v,

@@ -2,12 +2,14 @@
 #include "core/dispatch.hpp"
 #include "sparse/batch.hpp"
 #include "sparse/faults.hpp"
+#include "sparse/results.hpp"
 #include "sparse/signs.hpp"
 
-namespace warpfuse::sparse {
+namespace warpfuse {
 namespace {
 
 using namespace sparse_family;
+using sparse::FromDenseOptions;
 
 constexpr Checks kToDense("sparse.todense");
 constexpr Checks kFromDense("sparse.fromdense");
@@ -72,43 +74,54 @@ void check_matrices(const Checks& checks, Named dense) {
   }
 }
 
+void check_room(const View& dense, const FromDenseOptions& options, DType index_dtype) {
+  if (options.format == Format::csr && index_dtype == DType::i32 && options.nnz > INT32_MAX) {
+    kFromDense.fail("nnz is ", options.nnz,
+                    ", more than int32 can count; expected index_dtype int64");
+  }
+  if (options.nnz == 0) return;
+  if (options.format == Format::coo) {
+    check_index_width(kFromDense, "row", index_dtype, size_from_end(dense, 2) - 1);
+  }
+  check_index_width(kFromDense, columns_name(options.format), index_dtype,
+                    size_from_end(dense, 1) - 1);
+}
+
 Sparsifying sparsifying_of(const View& dense, const View& data, const View& rows,
                            const View& columns, const View& count, Format format) {
-  const std::int64_t room = size_from_end(data, 1);
   const Pattern pattern{format, rows, columns, size_from_end(dense, 2), size_from_end(dense, 1),
                         {}};
-  if (format == Format::csr && rows.dtype == DType::i32 && room > INT32_MAX) {
-    kFromDense.fail("nnz is ", room, ", more than int32 can count; expected index_dtype int64");
-  }
-  if (room > 0) {
-    if (format == Format::coo)
-      check_index_width(kFromDense, "row", rows.dtype, pattern.row_count - 1);
-    check_index_width(kFromDense, columns_name(format), columns.dtype, pattern.column_count - 1);
-  }
   return {pair_of(pattern, data, dense, &count, kValues)};
 }
 
 }  // namespace
 
-Description describe::to_dense(const Pattern& pattern, const View& data,
-                               const std::optional<View>& count) {
+Description sparse_family::to_dense_results(const Pattern& pattern, const View& data,
+                                            const std::optional<View>& count) {
   check_pattern(kToDense, pattern);
   check_data(kToDense, pattern, data);
   const Shape batch = checked_batch(pattern, {{"data", &data}, 1}, count);
-  const ResultSpec out{"out", data.dtype,
-                       with_axes(kToDense, batch, {pattern.row_count, pattern.column_count})};
-  return {{out}, scratch_bound(densifying_of(pattern, data, unallocated(out), count))};
+  return {
+      {{"out", data.dtype, with_axes(kToDense, batch, {pattern.row_count, pattern.column_count})}}};
 }
 
-void to_dense(const Context& context, const Pattern& pattern, const View& data, const View& out,
-              const std::optional<View>& count) {
-  check_arrays(context, pattern, {"data", &data}, count, describe::to_dense(pattern, data, count),
+Description sparse::describe::to_dense(const Pattern& pattern, const View& data,
+                                       const std::optional<View>& count) {
+  Description description = to_dense_results(pattern, data, count);
+  const View out = unallocated(description.results[0]);
+  description.scratch_bytes = scratch_bound(densifying_of(pattern, data, out, count));
+  return description;
+}
+
+void sparse::to_dense(const Context& context, const Pattern& pattern, const View& data,
+                      const View& out, const std::optional<View>& count) {
+  check_arrays(context, pattern, {"data", &data}, count, to_dense_results(pattern, data, count),
                out);
   dispatch(context, densifying_of(pattern, data, out, count));
 }
 
-Description describe::pick(const Pattern& pattern, const View& dense,
-                           const std::optional<View>& count) {
+Description sparse_family::pick_results(const Pattern& pattern, const View& dense,
+                                        const std::optional<View>& count) {
   check_pattern(kToDense, pattern);
   check_matrices(kToDense, {"dense", &dense});
   const Shape shape{pattern.row_count, pattern.column_count};
@@ -116,18 +129,25 @@ Description describe::pick(const Pattern& pattern, const View& dense,
     kToDense.fail("dense has shape ", dense.shape, "; expected matrices of shape ", shape);
   }
   const Shape batch = checked_batch(pattern, {{"dense", &dense}, 2}, count);
-  const ResultSpec out{"out", dense.dtype, with_axes(kToDense, batch, {entry_count(pattern)})};
-  return {{out}, scratch_bound(picking_of(pattern, dense, unallocated(out), count))};
+  return {{{"out", dense.dtype, with_axes(kToDense, batch, {entry_count(pattern)})}}};
 }
 
-void pick(const Context& context, const Pattern& pattern, const View& dense, const View& out,
-          const std::optional<View>& count) {
-  check_arrays(context, pattern, {"dense", &dense}, count, describe::pick(pattern, dense, count),
+Description sparse::describe::pick(const Pattern& pattern, const View& dense,
+                                   const std::optional<View>& count) {
+  Description description = pick_results(pattern, dense, count);
+  const View out = unallocated(description.results[0]);
+  description.scratch_bytes = scratch_bound(picking_of(pattern, dense, out, count));
+  return description;
+}
+
+void sparse::pick(const Context& context, const Pattern& pattern, const View& dense,
+                  const View& out, const std::optional<View>& count) {
+  check_arrays(context, pattern, {"dense", &dense}, count, pick_results(pattern, dense, count),
                out);
   dispatch(context, picking_of(pattern, dense, out, count));
 }
 
-Description describe::from_dense(const View& dense, const FromDenseOptions& options) {
+Description sparse_family::from_dense_results(const View& dense, const FromDenseOptions& options) {
   const auto [format, nnz, index_dtype] = options;
   check_matrices(kFromDense, {"x", &dense});
   if (index_dtype != DType::i32 && index_dtype != DType::i64) {
@@ -144,16 +164,25 @@ Description describe::from_dense(const View& dense, const FromDenseOptions& opti
                             : entries};
   const ResultSpec columns{columns_name(format), index_dtype, entries};
   const ResultSpec count{"count", index_dtype, batch};
-  return {{data, rows, columns, count},
-          scratch_bound(sparsifying_of(dense, unallocated(data), unallocated(rows),
-                                       unallocated(columns), unallocated(count), format))};
+  check_room(dense, options, index_dtype);
+  return {{data, rows, columns, count}};
 }
 
-void from_dense(const Context& context, const View& dense, const View& data, const View& rows,
-                const View& columns, const View& count, const FromDenseOptions& options) {
-  kFromDense.arrays(context, {{"x", &dense}}, describe::from_dense(dense, options),
+Description sparse::describe::from_dense(const View& dense, const FromDenseOptions& options) {
+  Description description = from_dense_results(dense, options);
+  const auto result = [&](int i) { return unallocated(description.results[i]); };
+  description.scratch_bytes = scratch_bound(
+      sparsifying_of(dense, result(0), result(1), result(2), result(3), options.format));
+  return description;
+}
+
+void sparse::from_dense(const Context& context, const View& dense, const View& data,
+                        const View& rows, const View& columns, const View& count,
+                        const FromDenseOptions& options) {
+  kFromDense.arrays(context, {{"x", &dense}}, from_dense_results(dense, options),
                     {&data, &rows, &columns, &count});
+  check_room(dense, options, rows.dtype);  // which narrow results make int32
   dispatch(context, sparsifying_of(dense, data, rows, columns, count, options.format));
 }
 
-}  // namespace warpfuse::sparse
+}  // namespace warpfuse

@@ -2,8 +2,9 @@
 #include "core/dispatch.hpp"
 #include "sparse/arguments.hpp"
 #include "sparse/faults.hpp"
+#include "sparse/results.hpp"
 
-namespace warpfuse::sparse {
+namespace warpfuse {
 namespace {
 
 using namespace sparse_family;
@@ -11,54 +12,77 @@ using namespace sparse_family;
 constexpr Checks kToCoo("sparse.tocoo");
 constexpr Checks kToCsr("sparse.tocsr");
 
+// An operator checks these again as it runs, since narrow results are int32.
+
+void check_expanded_width(const Pattern& pattern, DType dtype) {
+  check_index_width(kToCoo, "row", dtype, pattern.row_count - 1);
+}
+
+void check_compressed_width(const Pattern& pattern, bool transpose, DType dtype) {
+  check_index_width(kToCsr, "indptr", dtype, entry_count(pattern));
+  check_index_width(kToCsr, "indices", dtype,
+                    (transpose ? pattern.row_count : pattern.column_count) - 1);
+}
+
 Expansion expansion_of(const Pattern& pattern, const View& out) {
-  check_index_width(kToCoo, "row", out.dtype, pattern.row_count - 1);
   return {entries_of(pattern), indices_of(out)};
 }
 
 Ordering ordering_of(const Pattern& pattern, bool transpose, const View& indptr,
                      const View& indices, const View& order) {
-  check_index_width(kToCsr, "indptr", indptr.dtype, entry_count(pattern));
-  check_index_width(kToCsr, "indices", indices.dtype,
-                    (transpose ? pattern.row_count : pattern.column_count) - 1);
   return {entries_of(pattern), transpose,           /*sorted=*/false,
           indices_of(indptr),  indices_of(indices), indices_of(order)};
 }
 
 }  // namespace
 
-Description describe::expand_rows(const Pattern& pattern) {
+Description sparse_family::expand_rows_results(const Pattern& pattern) {
   if (pattern.format != Format::csr) kToCoo.fail("the pattern is COO; expected CSR");
   check_single_pattern(kToCoo, pattern);
-  const View out(nullptr, pattern.columns.dtype, pattern.columns.shape);
-  return {{{"out", out.dtype, out.shape}}, scratch_bound(expansion_of(pattern, out))};
+  check_expanded_width(pattern, pattern.columns.dtype);
+  return {{{"out", pattern.columns.dtype, pattern.columns.shape}}};
 }
 
-void expand_rows(const Context& context, const Pattern& pattern, const View& out) {
-  kToCoo.arrays(context, {rows_of(pattern), columns_of(pattern)}, describe::expand_rows(pattern),
+Description sparse::describe::expand_rows(const Pattern& pattern) {
+  Description description = expand_rows_results(pattern);
+  const View out = unallocated(description.results[0]);
+  description.scratch_bytes = scratch_bound(expansion_of(pattern, out));
+  return description;
+}
+
+void sparse::expand_rows(const Context& context, const Pattern& pattern, const View& out) {
+  kToCoo.arrays(context, {rows_of(pattern), columns_of(pattern)}, expand_rows_results(pattern),
                 {&out});
   check_starts(kToCoo, context, pattern);
+  check_expanded_width(pattern, out.dtype);
   dispatch(context, expansion_of(pattern, out));
 }
 
-Description describe::compress(const Pattern& pattern, bool transpose) {
+Description sparse_family::compress_results(const Pattern& pattern, bool transpose) {
   check_single_pattern(kToCsr, pattern);
   const DType dtype = pattern.columns.dtype;
-  const View starts(nullptr, dtype, {(transpose ? pattern.column_count : pattern.row_count) + 1});
-  const View entries(nullptr, dtype, pattern.columns.shape);
-  kToCsr.countable("indptr", starts.shape);
-  return {{{"indptr", dtype, starts.shape},
-           {"indices", dtype, entries.shape},
-           {"order", dtype, entries.shape}},
-          scratch_bound(ordering_of(pattern, transpose, starts, entries, entries))};
+  const Shape starts{(transpose ? pattern.column_count : pattern.row_count) + 1};
+  const Shape& entries = pattern.columns.shape;
+  kToCsr.countable("indptr", starts);
+  check_compressed_width(pattern, transpose, dtype);
+  return {{{"indptr", dtype, starts}, {"indices", dtype, entries}, {"order", dtype, entries}}};
 }
 
-void compress(const Context& context, const Pattern& pattern, bool transpose, const View& indptr,
-              const View& indices, const View& order) {
+Description sparse::describe::compress(const Pattern& pattern, bool transpose) {
+  Description description = compress_results(pattern, transpose);
+  const auto result = [&](int i) { return unallocated(description.results[i]); };
+  description.scratch_bytes =
+      scratch_bound(ordering_of(pattern, transpose, result(0), result(1), result(2)));
+  return description;
+}
+
+void sparse::compress(const Context& context, const Pattern& pattern, bool transpose,
+                      const View& indptr, const View& indices, const View& order) {
   kToCsr.arrays(context, {rows_of(pattern), columns_of(pattern)},
-                describe::compress(pattern, transpose), {&indptr, &indices, &order});
+                compress_results(pattern, transpose), {&indptr, &indices, &order});
   check_starts(kToCsr, context, pattern);
+  check_compressed_width(pattern, transpose, indptr.dtype);
   dispatch(context, ordering_of(pattern, transpose, indptr, indices, order));
 }
 
-}  // namespace warpfuse::sparse
+}  // namespace warpfuse

@@ -4,6 +4,7 @@
 
 #include "sparse/faults.hpp"
 #include "sparse/results.hpp"
+#include "sparse/survey.hpp"
 
 namespace warpfuse::sparse_family {
 namespace {
@@ -105,19 +106,21 @@ std::vector<InputSpec> factors_and_plans(std::string_view first, std::string_vie
 }
 
 /// `to_dense`, or its transpose.
-template <auto Describe, auto Run>
+template <auto Describe, auto Results, auto Run>
 Operator with_count(std::string_view name, std::string_view input) {
-  return {
-      name,
-      {{input}, {"rows"}, {"columns"}, {"count", Role::optional}},
-      after_pattern({}),
-      1,
-      [](const Call& c) { return Describe(pattern_of(kToDense, c, 1), c.input(0), c.inputs[3]); },
-      [](const Context& context, const Call& c) {
-        Run(context, pattern_of(kToDense, c, 1), c.input(0), c.results[0], c.inputs[3]);
-      },
-      /*more_results=*/false,
-      "sparse.todense"};
+  return {name,
+          {{input}, {"rows"}, {"columns"}, {"count", Role::optional}},
+          after_pattern({}),
+          1,
+          [](const Call& c) {
+            const auto describer = c.needs_scratch_bound ? Describe : Results;
+            return describer(pattern_of(kToDense, c, 1), c.input(0), c.inputs[3]);
+          },
+          [](const Context& context, const Call& c) {
+            Run(context, pattern_of(kToDense, c, 1), c.input(0), c.results[0], c.inputs[3]);
+          },
+          /*more_results=*/false,
+          "sparse.todense"};
 }
 
 }  // namespace
@@ -171,15 +174,18 @@ std::span<const Operator> operators() {
        /*more_results=*/false,
        "sparse.plan"},
 
-      with_count<sparse::describe::to_dense, sparse::to_dense>("sparse_todense", "data"),
-      with_count<sparse::describe::pick, sparse::pick>("sparse_pick", "dense"),
+      with_count<sparse::describe::to_dense, to_dense_results, sparse::to_dense>("sparse_todense",
+                                                                                 "data"),
+      with_count<sparse::describe::pick, pick_results, sparse::pick>("sparse_pick", "dense"),
 
       {"sparse_fromdense",
        {{"x"}},
        {{"format", text}, {"nnz", integer}, {"index_dtype", dtype}},
        4,
        [](const Call& c) {
-         return sparse::describe::from_dense(c.input(0), from_dense_options(c));
+         const auto describer =
+             c.needs_scratch_bound ? sparse::describe::from_dense : from_dense_results;
+         return describer(c.input(0), from_dense_options(c));
        },
        [](const Context& context, const Call& c) {
          sparse::from_dense(context, c.input(0), c.results[0], c.results[1], c.results[2],
@@ -192,7 +198,11 @@ std::span<const Operator> operators() {
        {{"rows"}, {"columns"}},
        {{"shape", shape}},
        1,
-       [](const Call& c) { return sparse::describe::expand_rows(pattern_to_expand(c)); },
+       [](const Call& c) {
+         const auto describer =
+             c.needs_scratch_bound ? sparse::describe::expand_rows : expand_rows_results;
+         return describer(pattern_to_expand(c));
+       },
        [](const Context& context, const Call& c) {
          sparse::expand_rows(context, pattern_to_expand(c), c.results[0]);
        },
@@ -204,7 +214,9 @@ std::span<const Operator> operators() {
        after_pattern({{"transpose", flag}}),
        3,
        [](const Call& c) {
-         return sparse::describe::compress(pattern_of(kToCsr, c, 0), c.option<flag>(3));
+         const auto describer =
+             c.needs_scratch_bound ? sparse::describe::compress : compress_results;
+         return describer(pattern_of(kToCsr, c, 0), c.option<flag>(3));
        },
        [](const Context& context, const Call& c) {
          sparse::compress(context, pattern_of(kToCsr, c, 0), c.option<flag>(3), c.results[0],

@@ -1,4 +1,5 @@
-// What the bindings need beyond the public API.
+// Each operator's checks and results, as `describe` has them but with no bound on scratch, which an
+// eager call has no use for.
 #pragma once
 
 #include <optional>
@@ -7,17 +8,16 @@
 
 namespace warpfuse::sparse_family {
 
-// Descriptions without the bound on scratch, which an eager call has no use for.
 Description matmul_results(const sparse::Pattern& pattern, const View& data, const View& x,
                            const sparse::MatmulOptions& options);
 Description sddmm_results(const sparse::Pattern& pattern, const View& u, const View& v,
                           const sparse::SddmmOptions& options);
-
-/// A survey that does not wait: it leaves Findings on the device, as int32 words. `data` is only
-/// checked against the pattern. With `padded`, a CSR pattern's rows may end before its entries do.
-void inspect(const Context& context, const sparse::Pattern& pattern,
-             const std::optional<View>& data, bool padded, const View& findings);
-Description describe_inspect(const sparse::Pattern& pattern, const std::optional<View>& data,
-                             bool padded);
+Description to_dense_results(const sparse::Pattern& pattern, const View& data,
+                             const std::optional<View>& count);
+Description pick_results(const sparse::Pattern& pattern, const View& dense,
+                         const std::optional<View>& count);
+Description from_dense_results(const View& dense, const sparse::FromDenseOptions& options);
+Description expand_rows_results(const sparse::Pattern& pattern);
+Description compress_results(const sparse::Pattern& pattern, bool transpose);
 
 }  // namespace warpfuse::sparse_family
