@@ -6,22 +6,13 @@
 #include <cstdint>
 
 #include "core/operand.hpp"
-#include "cpu/per_type.hpp"
+#include "cpu/cache.hpp"
+#include "cpu/conversions.hpp"
 
 namespace warpfuse::cpu {
 
 template <class T>
 inline constexpr int kBlockLength = 8192 / sizeof(T);
-
-template <class T>
-struct Conversions {
-  void (*read)(const Operand& from, std::int64_t offset, std::int64_t stride, std::int64_t count,
-               T* to);
-  void (*write)(const T* from, std::int64_t count, const Operand& to, std::int64_t offset,
-                std::int64_t stride);
-};
-
-const PerType<Conversions>& conversions();
 
 /// Blocks of one operand, whose elements lie `stride` apart.
 template <class T>
@@ -37,7 +28,7 @@ class Block {
   const T* read(std::int64_t offset, std::int64_t count) {
     if (operand_.data == nullptr) return nullptr;
     if (direct_) return operand_.as<T>() + offset;
-    std::get<Conversions<T>>(conversions()).read(operand_, offset, stride_, count, buffer_.data());
+    conversions_of<T>().read(operand_, offset, stride_, count, buffer_.data());
     return buffer_.data();
   }
 
@@ -46,14 +37,14 @@ class Block {
   void write(std::int64_t offset, std::int64_t count, Fill&& fill) {
     if (direct_) return fill(operand_.as<T>() + offset);
     fill(buffer_.data());
-    std::get<Conversions<T>>(conversions()).write(buffer_.data(), count, operand_, offset, stride_);
+    conversions_of<T>().write(buffer_.data(), count, operand_, offset, stride_);
   }
 
  private:
   Operand operand_;
   std::int64_t stride_;
   bool direct_;
-  alignas(64) std::array<T, kBlockLength<T>> buffer_;
+  alignas(kCacheLine) std::array<T, kBlockLength<T>> buffer_;
 };
 
 }  // namespace warpfuse::cpu

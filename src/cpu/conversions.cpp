@@ -1,5 +1,5 @@
 // Plain loops, compiled once for each SIMD target so that the compiler can vectorise them.
-#include "cpu/block.hpp"
+#include "cpu/conversions.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/conversions.cpp"

@@ -4,6 +4,8 @@
 #include <atomic>
 #include <cstdint>
 
+#include "core/integer_math.hpp"
+#include "cpu/cache.hpp"
 #include "warpfuse/runtime.hpp"
 
 namespace warpfuse::cpu {
@@ -26,13 +28,21 @@ void parallel_for(std::int64_t count, const Body& body) {
       &body);
 }
 
-/// The same for tasks of uneven length. Each thread makes one `Worker(arguments...)`, and calls it
-/// with the next task, in rising order, whenever it is free. One that holds work back has
+/// Calls `body(begin, end)` for tasks of `length` that cover [0, total). The last may be shorter.
+template <class Body>
+void parallel_ranges(std::int64_t total, std::int64_t length, const Body& body) {
+  parallel_for(ceil_div(total, length), [&](std::int64_t task) {
+    body(task * length, std::min((task + 1) * length, total));
+  });
+}
+
+/// `parallel_for` for tasks of uneven length. Each thread makes one `Worker(arguments...)`, and
+/// calls it with the next task, in rising order, whenever it is free. One that holds work back has
 /// `run_last`.
 template <class Worker, class... Arguments>
 void parallel_workers(std::int64_t count, const Arguments&... arguments) {
   const std::int64_t workers = std::min<std::int64_t>(count, get_num_threads());
-  alignas(64) std::atomic<std::int64_t> next = workers;
+  alignas(kCacheLine) std::atomic<std::int64_t> next = workers;
   parallel_for(workers, [&](std::int64_t task) {
     Worker worker(arguments...);
     for (; task < count; task = next.fetch_add(1, std::memory_order_relaxed)) worker(task);

@@ -21,6 +21,12 @@ PerType<Row> make_table(MakeRow make_row) {
           make_row(Tag<Complex<float>>{}), make_row(Tag<Complex<double>>{})};
 }
 
+/// For kernels that take no integers, and for those that take no complex numbers either.
+template <template <class> class Row>
+using PerInexact = std::tuple<Row<float>, Row<double>, Row<Complex<float>>, Row<Complex<double>>>;
+template <template <class> class Row>
+using PerReal = std::tuple<Row<float>, Row<double>>;
+
 /// For kernels that read and write real floats as they are stored, the 16-bit ones too.
 template <template <class> class Row>
 using PerFloat = std::tuple<Row<Half>, Row<BFloat16>, Row<float>, Row<double>>;

@@ -12,6 +12,11 @@ namespace warpfuse::cpu {
 /// A run shorter than this costs more to start than to do.
 inline constexpr std::int64_t kShortRun = 16;
 
+/// Whether vectors should run across `neighbours` rows of this length, and not along each.
+constexpr bool runs_across_rows(std::int64_t length, std::int64_t neighbours, bool along_columns) {
+  return length < kShortRun ? neighbours > length : along_columns && neighbours >= kShortRun;
+}
+
 /// Trades locality for longer runs, where the innermost dimension is very short.
 inline Loop with_long_runs(const Loop& given) {
   Loop loop = given;

@@ -17,6 +17,10 @@ namespace warpfuse::cpu::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
+inline constexpr int kVectorRegisters = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 16 : 32;
+/// Vectors that a kernel keeps its sums in, which leaves it as many for the terms.
+inline constexpr int kSumRegisters = kVectorRegisters / 2;
+
 /// Vectors of T, of the target's full width unless D says otherwise.
 template <class T, class D = hn::ScalableTag<Real<T>>>
 struct Simd {
@@ -88,6 +92,17 @@ struct Simd {
     }
   }
 };
+
+/// Adds `term` to `sum`, and gives what rounding lost (Knuth's two-sum). That is NaN only once the
+/// sum is not finite.
+template <class Vec>
+HWY_INLINE Vec add_and_find_error(Vec& sum, Vec term) {
+  const Vec rounded = sum + term;
+  const Vec term_kept = rounded - sum;
+  const Vec error = (sum - (rounded - term_kept)) + (term - term_kept);
+  sum = rounded;
+  return error;
+}
 
 /// vector_at(first) + vector_at(first + step) + ..., `Vectors` of them, added as a balanced tree.
 template <int Vectors, class VectorAt>

@@ -7,6 +7,8 @@
 #include <array>
 #include <cstdlib>
 
+#include "cpu/cache.hpp"
+
 HWY_BEFORE_NAMESPACE();
 namespace warpfuse::cpu {
 namespace {
@@ -38,10 +40,10 @@ HWY_INLINE void transpose_square(const Bits* from, std::int64_t from_pitch, Bits
 /// The processor does not foresee short runs that lie far apart, and would wait for each in turn.
 template <class Bits>
 void prefetch(const Bits* first, std::int64_t pitch, std::int64_t runs, std::int64_t length) {
-  constexpr std::int64_t kCacheLine = 64 / sizeof(Bits);
+  constexpr std::int64_t kLine = kCacheLine / sizeof(Bits);
   for (std::int64_t run = 0; run < runs; ++run) {
-    for (std::int64_t i = 0; i < length + kCacheLine - 1; i += kCacheLine) {
-      __builtin_prefetch(first + run * pitch + std::min(i, length - 1), 0, 2);
+    for (std::int64_t i = 0; i < length + kLine - 1; i += kLine) {
+      prefetch_to_l2(first + run * pitch + std::min(i, length - 1));
     }
   }
 }

@@ -23,9 +23,7 @@ namespace {
 static_assert(kLanes <= kMostLanes && kTileKeys % kLanes == 0);
 
 constexpr int kBlockQueries = 4;
-/// Half of the vector registers.
-constexpr int kSumsInRegisters = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 8 : 16;
-constexpr int kWidestInRegisters = kSumsInRegisters * kLanes;
+constexpr int kWidestInRegisters = kSumRegisters * kLanes;
 /// Between requests for memory. Longer bursts of them would stall the arithmetic.
 constexpr int kKeysInShare = 4;
 
@@ -62,7 +60,7 @@ HWY_INLINE hn::Vec<Quad> totals(const Vec* v) {
 }
 
 /// How many keys a block of queries scores at once.
-constexpr int keys_at_once(int queries) { return 4 * queries <= kSumsInRegisters ? 4 : 2; }
+constexpr int keys_at_once(int queries) { return 4 * queries <= kSumRegisters ? 4 : 2; }
 
 /// Adds one step of channels to the dot products, which are [query, keys_at_once(Count)].
 template <int Count, int Keys, class Stored>
@@ -95,7 +93,7 @@ HWY_INLINE void score_keys(const Queries queries, const Rows keys, int first) {
   WARPFUSE_UNROLLED
   for (Vec& dot : dots) dot = Floats::zero();
   // The widened keys get half as many registers as the sums.
-  constexpr int kWidened = kSumsInRegisters / 4;
+  constexpr int kWidened = kSumRegisters / 4;
   for (std::int64_t channel = 0; channel < queries.pitch; channel += kStep) {
     WARPFUSE_UNROLLED
     for (int k = 0; k < kKeys; k += kWidened) {
@@ -160,7 +158,7 @@ HWY_INLINE void accumulate_steps(const Queries queries, const Rows values, int c
 }
 
 /// How many steps of channels a block of queries accumulates at once.
-constexpr int steps_at_once(int queries) { return std::min(kSumsInRegisters / (2 * queries), 4); }
+constexpr int steps_at_once(int queries) { return std::min(kSumRegisters / (2 * queries), 4); }
 
 /// From `channel` on, in ever narrower passes.
 template <class Stored, int Count, int Steps = steps_at_once(Count)>

@@ -14,7 +14,6 @@ using namespace warpfuse::decode;
 
 inline constexpr int kTileKeys = 32;
 inline constexpr int kMostLanes = 16;
-inline constexpr int kCacheLine = 64;
 
 /// A bit for each of a tile's keys.
 using KeySet = std::uint64_t;

@@ -58,8 +58,8 @@ void solve(const Context& /*context*/, const Merge& problem) {
   const Runs runs(problem.rows);
   const std::int64_t row_elements = (problem.parts.size + 1) * (problem.channels.size + 1);
   const std::int64_t in_task = ceil_div(kTaskBytes / sizeof(float), row_elements);
-  parallel_for(ceil_div(runs.positions(), in_task), [&](std::int64_t task) {
-    runs.for_each(task * in_task, (task + 1) * in_task, 1,
+  parallel_ranges(runs.positions(), in_task, [&](std::int64_t begin, std::int64_t end) {
+    runs.for_each(begin, end, 1,
                   [&](const Offsets& row, std::int64_t /*count*/) { merge_row(problem, row); });
   });
 }

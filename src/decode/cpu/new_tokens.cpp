@@ -114,8 +114,8 @@ void append(const Attention& problem) {
   const std::int64_t heads = 2 * std::int64_t{sizes.kv_heads};
   const std::int64_t in_task =
       ceil_div(kChannelsInTask, std::int64_t{sizes.batch} * sizes.tokens * sizes.dim);
-  parallel_for(ceil_div(heads, in_task), [&](std::int64_t task) {
-    for (std::int64_t i = task * in_task; i < std::min((task + 1) * in_task, heads); ++i) {
+  parallel_ranges(heads, in_task, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t i = begin; i < end; ++i) {
       append_head(problem, static_cast<int>(i / 2), i % 2 == 0);
     }
   });

@@ -3,14 +3,14 @@
 
 #include <hwy/base.h>
 
+#include "cpu/cache.hpp"
 #include "decode/cpu/kernels.hpp"
 
 namespace warpfuse::cpu::attention {
 
-/// Into L2: asking for L1 gave 60% of the bandwidth on Zen 4.
 template <int Lines>
 HWY_INLINE void fetch_lines(const std::byte* first) {
-  for (int i = 0; i < Lines; ++i) __builtin_prefetch(first + i * kCacheLine, 0, /*locality=*/2);
+  for (int i = 0; i < Lines; ++i) prefetch_to_l2(first + i * kCacheLine);
 }
 
 /// Asks for what is upcoming, spread evenly over `shares` shares of a kernel's work.

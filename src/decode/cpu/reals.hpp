@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "cpu/block.hpp"
+#include "cpu/conversions.hpp"
 #include "decode/array.hpp"
 
 namespace warpfuse::cpu::attention {
@@ -15,7 +15,7 @@ void read_reals(const decode::Array<Rank>& array, std::int64_t offset, int count
   if (array.dtype == DType::f64) {
     for (int i = 0; i < count; ++i) to[i] = decode::read_real(array, offset + i * stride);
   } else {
-    std::get<Conversions<float>>(conversions()).read(array, offset, stride, count, to);
+    conversions_of<float>().read(array, offset, stride, count, to);
   }
 }
 
@@ -23,8 +23,7 @@ void read_reals(const decode::Array<Rank>& array, std::int64_t offset, int count
 template <int Rank>
 void write_reals(const float* from, int count, const decode::Array<Rank>& array,
                  std::int64_t offset) {
-  std::get<Conversions<float>>(conversions())
-      .write(from, count, array, offset, array.strides[Rank - 1]);
+  conversions_of<float>().write(from, count, array, offset, array.strides[Rank - 1]);
 }
 
 }  // namespace warpfuse::cpu::attention

@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "cpu/cache.hpp"
 #include "decode/cpu/schedule.hpp"
 #include "decode/cpu/tiles.hpp"
 #include "decode/results.hpp"

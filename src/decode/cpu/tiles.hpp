@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "cpu/cache.hpp"
 #include "decode/cpu/kernels.hpp"
 #include "decode/cpu/schedule.hpp"
 

@@ -37,10 +37,6 @@ struct Block {
   [[nodiscard]] bool reads_out() const { return beta.re != 0 || beta.im != 0; }
 };
 
-constexpr DType computed_dtype(DType dtype) {
-  return dtype == DType::f16 || dtype == DType::bf16 ? DType::f32 : dtype;
-}
-
 /// A block's alpha or beta as a T.
 template <class T>
 T factor_as(Complex<double> factor) {

@@ -158,7 +158,7 @@ void multiply(const Block& block) {
   multiply_tiles<Stored, kRows, kChains>(block);
 }
 
-Multiply dot_kernel(DType dtype) {
+Multiply dot_kernel_of_target(DType dtype) {
   return kernel_for(dtype, []<class Stored>(Tag<Stored>) {
     return multiply<Stored, kSumRegisters / kChains / Simd<Computed<Stored>>::kParts>;
   });
@@ -166,13 +166,13 @@ Multiply dot_kernel(DType dtype) {
 
 }  // namespace
 
-MultiplyFor dot_table() { return dot_kernel; }
-
 }  // namespace warpfuse::cpu::matmul::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace warpfuse::cpu::matmul {
-WARPFUSE_DISPATCH_TABLE(dot_kernels, dot_table)
+HWY_EXPORT(dot_kernel_of_target);
+
+Multiply dot_kernel(DType dtype) { return HWY_DYNAMIC_DISPATCH(dot_kernel_of_target)(dtype); }
 }  // namespace warpfuse::cpu::matmul
 #endif

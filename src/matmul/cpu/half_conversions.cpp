@@ -1,4 +1,5 @@
 // Widens and rounds dense runs of 16-bit floats, in place if need be.
+#include "cpu/per_type.hpp"
 #include "matmul/cpu/kernels.hpp"
 
 #undef HWY_TARGET_INCLUDE

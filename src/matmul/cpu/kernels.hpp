@@ -4,27 +4,23 @@
 
 #include <cstdint>
 
-#include "cpu/per_type.hpp"
 #include "matmul/cpu/block.hpp"
 
 namespace warpfuse::cpu::matmul {
 
 using Multiply = void (*)(const Block& block);
 
-/// Gives the kernel for a dtype of b.
-using MultiplyFor = Multiply (*)(DType dtype);
+// Each of these gives the kernel for a dtype of b.
 
 /// For b and out with unit strides along the columns.
-const MultiplyFor& row_kernels();
+Multiply row_kernel(DType dtype);
 
-/// Gives a kernel for blocks with exactly these sides, or null if the row kernel is as good.
-using NarrowFor = Multiply (*)(DType dtype, std::int64_t rows, std::int64_t columns);
-
-/// For the row kernel's blocks that have some depth, one term, no beta, and no b of 16 bits.
-const NarrowFor& narrow_kernels();
+/// For the row kernel's blocks that have some depth, one term, no beta, no b of 16 bits, and
+/// exactly these sides. Null if the row kernel is as good.
+Multiply narrow_kernel(DType dtype, std::int64_t rows, std::int64_t columns);
 
 /// For a and b with unit strides along the depth.
-const MultiplyFor& dot_kernels();
+Multiply dot_kernel(DType dtype);
 
 /// Between dense runs of 16-bit floats and of f32. The 16-bit run may be the upper half of the
 /// other's memory when widening, and the lower half when rounding.

@@ -3,7 +3,6 @@
 // vector of a row and the last tile of a matrix move back over the ones before them.
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <utility>
 
 #include "matmul/cpu/kernels.hpp"
@@ -117,7 +116,7 @@ Multiply kernel_for_sides(std::int64_t rows, std::int64_t columns) {
   return nullptr;
 }
 
-Multiply narrow_kernel(DType dtype, std::int64_t rows, std::int64_t columns) {
+Multiply narrow_kernel_of_target(DType dtype, std::int64_t rows, std::int64_t columns) {
   // AVX-512's masks cost nothing, and its row kernel has twice the registers.
   if constexpr (kSumRegisters == 8) {
     if (dtype == DType::f32) return kernel_for_sides<float>(rows, columns);
@@ -126,14 +125,16 @@ Multiply narrow_kernel(DType dtype, std::int64_t rows, std::int64_t columns) {
   return nullptr;
 }
 
-NarrowFor narrow_table() { return narrow_kernel; }
-
 }  // namespace
 }  // namespace warpfuse::cpu::matmul::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace warpfuse::cpu::matmul {
-WARPFUSE_DISPATCH_TABLE(narrow_kernels, narrow_table)
+HWY_EXPORT(narrow_kernel_of_target);
+
+Multiply narrow_kernel(DType dtype, std::int64_t rows, std::int64_t columns) {
+  return HWY_DYNAMIC_DISPATCH(narrow_kernel_of_target)(dtype, rows, columns);
+}
 }  // namespace warpfuse::cpu::matmul
 #endif

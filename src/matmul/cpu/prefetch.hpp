@@ -7,18 +7,17 @@
 #include <cstdint>
 
 #include "core/integer_math.hpp"
+#include "cpu/cache.hpp"
 #include "matmul/cpu/block.hpp"
 
 namespace warpfuse::cpu::matmul {
-
-inline constexpr std::int64_t kCacheLine = 64;
 
 /// Fetches `kWidth` columns of as many rows of b again as `depth` has.
 template <int kWidth, class Stored>
 void prefetch_next_rows(const Stored* b, const Dim& depth) {
   for (std::int64_t k = depth.size; k < 2 * depth.size; ++k) {
     for (int column = 0; column < kWidth; column += kCacheLine / sizeof(Stored)) {
-      __builtin_prefetch(b + k * depth.strides[kB] + column, 0, 2);
+      prefetch_to_l2(b + k * depth.strides[kB] + column);
     }
   }
 }
@@ -40,7 +39,7 @@ class Prefetcher {
   void take_turn() {
     for (std::int64_t line = 0; line < lines_; ++line) {
       for (const Slot slot : {kOut, kA, kB}) {
-        __builtin_prefetch(next_[slot], 0, 2);
+        prefetch_to_l2(next_[slot]);
         next_[slot] += steps_[slot];
       }
     }

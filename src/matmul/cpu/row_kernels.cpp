@@ -184,7 +184,7 @@ void multiply_rows(const Block& block) {
   multiply_columns<Stored, kRows, std::min(kMostVectors, kSums / kRows)>(block, 0);
 }
 
-Multiply row_kernel(DType dtype) {
+Multiply row_kernel_of_target(DType dtype) {
   return kernel_for(dtype, []<class Stored>(Tag<Stored>) {
     return multiply_rows<Stored, kSumRegisters / Simd<Computed<Stored>>::kParts / 2>;
   });
@@ -192,13 +192,13 @@ Multiply row_kernel(DType dtype) {
 
 }  // namespace
 
-MultiplyFor row_table() { return row_kernel; }
-
 }  // namespace warpfuse::cpu::matmul::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace warpfuse::cpu::matmul {
-WARPFUSE_DISPATCH_TABLE(row_kernels, row_table)
+HWY_EXPORT(row_kernel_of_target);
+
+Multiply row_kernel(DType dtype) { return HWY_DYNAMIC_DISPATCH(row_kernel_of_target)(dtype); }
 }  // namespace warpfuse::cpu::matmul
 #endif

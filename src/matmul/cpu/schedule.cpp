@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstdlib>
 
+#include "core/promotion.hpp"
 #include "core/scratch.hpp"
 #include "cpu/runs.hpp"
 
@@ -39,7 +40,7 @@ constexpr int64_t kMostSplits = 16;
 constexpr int64_t kMostStagingWorkers = 64;
 constexpr int64_t kMostStagingBytes = 64 << 20;
 
-int64_t element_bytes(const Product& p) { return itemsize(computed_dtype(p.dtype())); }
+int64_t element_bytes(const Product& p) { return itemsize(compute_dtype(p.dtype())); }
 bool is_16_bit(const Product& p) { return itemsize(p.dtype()) == 2; }
 int64_t sum_length(const Product& p) { return p.depth.size * iteration_count(p.summed); }
 

@@ -8,7 +8,9 @@
 
 #include "core/dispatch.hpp"
 #include "core/indexer.hpp"
+#include "core/promotion.hpp"
 #include "core/scratch.hpp"
+#include "cpu/cache.hpp"
 #include "cpu/parallel.hpp"
 #include "matmul/cpu/blas.hpp"
 #include "matmul/cpu/kernels.hpp"
@@ -109,12 +111,12 @@ class Jobs {
     if (schedule.kernel == Kernel::blas) return multiply_with_blas;
     const Product& p = schedule.product;
     const DType dtype =
-        schedule.staging[kB] == Staging::none ? p.dtype() : computed_dtype(p.dtype());
-    if (schedule.kernel == Kernel::dots) return dot_kernels()(dtype);
+        schedule.staging[kB] == Staging::none ? p.dtype() : compute_dtype(p.dtype());
+    if (schedule.kernel == Kernel::dots) return dot_kernel(dtype);
     const bool plain = schedule.has_whole_matrices() && p.depth.size > 0 && p.summed[0].size == 1 &&
                        !p.reads_out();
-    const Multiply narrow = plain ? narrow_kernels()(dtype, p.rows.size, p.columns.size) : nullptr;
-    return narrow != nullptr ? narrow : row_kernels()(dtype);
+    const Multiply narrow = plain ? narrow_kernel(dtype, p.rows.size, p.columns.size) : nullptr;
+    return narrow != nullptr ? narrow : row_kernel(dtype);
   }
 
   [[nodiscard]] std::byte* sums_of(std::int64_t job) const {
@@ -164,9 +166,9 @@ void run(const Context& context, const Schedule& schedule) {
   // operands in each core's own cache.
   const bool is_brief = schedule.kernel != Kernel::blas && tasks <= kFewTasks * workers;
 
-  alignas(64) std::atomic<std::int64_t> next = workers;
+  alignas(kCacheLine) std::atomic<std::int64_t> next = workers;
   parallel_for(workers, [&](std::int64_t worker) {
-    alignas(64) std::array<std::byte, 3 * kStageBytes> on_stack;
+    alignas(kCacheLine) std::array<std::byte, 3 * kStageBytes> on_stack;
     // This worker's stages start where the scratch of those before it would end.
     std::byte* stages = schedule.worker_bytes() > 0
                             ? scratch.as<std::byte>() + schedule.scratch_bytes(worker)

@@ -6,6 +6,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "core/promotion.hpp"
 #include "cpu/runs.hpp"
 #include "cpu/transpose.hpp"
 #include "matmul/cpu/kernels.hpp"
@@ -128,7 +129,7 @@ Stage::Stage(Block& block, Slot slot, Staging staging, void* buffer)
   if (transposes) lay_out(outer);
   loop_ = folded(loop_);
   block.operands[slot].data = buffer;
-  block.operands[slot].dtype = computed_dtype(array_.dtype);
+  block.operands[slot].dtype = compute_dtype(array_.dtype);
 }
 
 void Stage::fill() const {

@@ -19,9 +19,6 @@ namespace warpfuse::cpu::matmul::HWY_NAMESPACE {
 
 using namespace cpu::HWY_NAMESPACE;
 
-/// Vectors that a kernel keeps sums in: half of the registers.
-inline constexpr int kSumRegisters = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 8 : 16;
-
 template <class S, class Stored>
 HWY_INLINE typename S::Vec load_whole(const Stored* from) {
   if constexpr (kIs16Bit<Stored>) {

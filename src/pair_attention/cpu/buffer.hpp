@@ -6,6 +6,7 @@
 #include <new>
 
 #include "core/integer_math.hpp"
+#include "cpu/cache.hpp"
 #include "pair_attention/cpu/kernels.hpp"
 
 namespace warpfuse::cpu::pair {
@@ -32,7 +33,7 @@ class Buffer : public Rows<T> {
  private:
   static constexpr std::int64_t kMostLanes = 16;
   static constexpr std::int64_t kCrowdedPitch = 512;
-  static constexpr std::align_val_t kAlignment{64};
+  static constexpr std::align_val_t kAlignment{kCacheLine};
 };
 
 /// to = factor·totals, rounded to T.

@@ -7,6 +7,8 @@
 #include <type_traits>
 
 #include "core/softmax_state.hpp"
+#include "cpu/per_type.hpp"
+#include "cpu/rows.hpp"
 #include "cpu/transpose.hpp"
 #include "pair_attention/cpu/matrix.hpp"
 #include "warpfuse/softmax.hpp"
@@ -15,18 +17,6 @@ namespace warpfuse::cpu::pair {
 
 inline constexpr std::int64_t kTileQueries = 48;
 inline constexpr std::int64_t kTileKeys = 256;
-
-/// Dense rows. A pitch of 0 repeats one.
-template <class T>
-struct Rows {
-  T* data = nullptr;
-  std::int64_t pitch = 0;
-
-  [[nodiscard]] T* operator[](std::int64_t row) const { return data + row * pitch; }
-  [[nodiscard]] Rows from(std::int64_t row, std::int64_t column = 0) const {
-    return {(*this)[row] + column, pitch};
-  }
-};
 
 struct Extent {
   std::int64_t rows;
@@ -112,9 +102,6 @@ struct WeightKernels {
                         Rows<T> slopes);
   void (*dot_rows)(Rows<T> a, Rows<T> b, Extent extent, T* dots);
 };
-
-template <template <class> class Row>
-using PerReal = std::tuple<Row<float>, Row<double>>;
 
 const PerReal<MoveKernels>& move_kernels();
 const PerReal<ProductKernels>& product_kernels();

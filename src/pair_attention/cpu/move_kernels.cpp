@@ -3,7 +3,7 @@
 #include <array>
 
 #include "core/raw_element.hpp"
-#include "cpu/block.hpp"
+#include "cpu/conversions.hpp"
 #include "pair_attention/cpu/kernels.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -30,7 +30,7 @@ class Moves {
     if (has_dense_rows(from.transposed(), extent.rows) && extent.columns >= kLanes) {
       return read_transposed(from, extent, to);
     }
-    const auto convert = std::get<Conversions<T>>(conversions()).read;
+    const auto convert = conversions_of<T>().read;
     for (std::int64_t row = 0; row < extent.rows; ++row) {
       convert(from.elements, row * from.row_stride, from.column_stride, extent.columns, to[row]);
     }
@@ -58,7 +58,7 @@ class Moves {
                                store_rounded(S::load(from[row] + column), S::kTag, stored);
                              });
     }
-    const auto convert = std::get<Conversions<T>>(conversions()).write;
+    const auto convert = conversions_of<T>().write;
     for (std::int64_t row = 0; row < extent.rows; ++row) {
       convert(from[row], extent.columns, to.elements, row * to.row_stride, to.column_stride);
     }

@@ -1,6 +1,5 @@
 // All seven products of the two passes. A block of the result stays in registers, and each step
 // adds multiples of one row of b to it.
-#include "cpu/per_type.hpp"
 #include "pair_attention/cpu/kernels.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -17,7 +16,7 @@ using namespace cpu::HWY_NAMESPACE;
 
 /// A block takes three quarters of the vector registers.
 constexpr int kBlockRows = 6;
-constexpr int kBlockVectors = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 2 : 4;
+constexpr int kBlockVectors = kVectorRegisters * 3 / 4 / kBlockRows;
 static_assert(kTileQueries % kBlockRows == 0);
 
 template <class T, bool kAdds>

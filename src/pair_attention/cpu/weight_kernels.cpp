@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "cpu/per_type.hpp"
 #include "pair_attention/cpu/kernels.hpp"
 
 #undef HWY_TARGET_INCLUDE

@@ -51,13 +51,9 @@ struct BackwardSteps {
 
   static void carry(T* recent, T* totals, std::int64_t count) {
     for (std::int64_t i = 0; i < count; i += hn::MaxLanes(kTag)) {
-      const Vec total = hn::LoadU(kTag, totals + i);
-      const Vec term = hn::LoadU(kTag, recent + i);
-      const Vec rounded = total + term;
-      const Vec term_kept = rounded - total;
-      const Vec lost = (total - (rounded - term_kept)) + (term - term_kept);
-      hn::StoreU(rounded, kTag, totals + i);
-      // NaN only once the total is not finite.
+      Vec total = hn::LoadU(kTag, totals + i);
+      const Vec lost = add_and_find_error(total, hn::LoadU(kTag, recent + i));
+      hn::StoreU(total, kTag, totals + i);
       hn::StoreU(hn::IfThenZeroElse(hn::IsNaN(lost), lost), kTag, recent + i);
     }
   }

@@ -6,7 +6,8 @@
 #include <cstdint>
 
 #include "core/accumulator.hpp"
-#include "cpu/block.hpp"
+#include "cpu/cache.hpp"
+#include "cpu/conversions.hpp"
 #include "softmax/cpu/kernels.hpp"
 #include "softmax/problems.hpp"
 
@@ -40,7 +41,7 @@ class BiasSums {
   /// Rounds once. With `add_rows`, the tile's own rows share the gradient's elements too.
   void write(const Operand& gradient, bool add_rows) {
     carry();
-    const auto convert = std::get<Conversions<T>>(conversions()).write;
+    const auto convert = conversions_of<T>().write;
     const std::int64_t start = shape_.start[kSlot];
     const std::int64_t line_stride = tiling_.line_strides()[kSlot];
     const std::int64_t lane_stride = tiling_.lane_strides()[kSlot];
@@ -79,8 +80,8 @@ class BiasSums {
   std::int64_t pitch_;
   std::int64_t count_;
   std::int64_t tiles_ = 0;
-  alignas(64) std::array<T, kTileBytes / sizeof(T)> recent_;
-  alignas(64) std::array<T, kTileBytes / sizeof(T)> totals_;
+  alignas(kCacheLine) std::array<T, kTileBytes / sizeof(T)> recent_;
+  alignas(kCacheLine) std::array<T, kTileBytes / sizeof(T)> totals_;
 };
 
 }  // namespace warpfuse::cpu::softmax

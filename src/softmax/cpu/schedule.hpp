@@ -25,10 +25,9 @@ template <class Worker, class Problem, class Body>
 void for_each_job(const Problem& problem, const Tiling& tiling, std::int64_t jobs,
                   std::int64_t elements_in_job, const Body& body) {
   const std::int64_t jobs_in_task = ceil_div(kTaskBytes / sizeof(float), elements_in_job);
-  parallel_for(ceil_div(jobs, jobs_in_task), [&](std::int64_t task) {
+  parallel_ranges(jobs, jobs_in_task, [&](std::int64_t begin, std::int64_t end) {
     Worker worker(problem, tiling);
-    const std::int64_t end = std::min((task + 1) * jobs_in_task, jobs);
-    for (std::int64_t job = task * jobs_in_task; job < end; ++job) body(worker, job);
+    for (std::int64_t job = begin; job < end; ++job) body(worker, job);
   });
 }
 

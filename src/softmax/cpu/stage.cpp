@@ -4,7 +4,6 @@
 
 #include "core/raw_element.hpp"
 #include "cpu/transpose.hpp"
-#include "softmax/problems.hpp"
 
 namespace warpfuse::cpu::softmax {
 namespace {

@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "core/operand.hpp"
+#include "cpu/cache.hpp"
 #include "softmax/cpu/kernels.hpp"
 #include "softmax/cpu/tiling.hpp"
 
@@ -57,7 +58,7 @@ class Stage {
   int slot_;
   std::int64_t line_stride_;
   std::int64_t lane_stride_;
-  alignas(64) std::array<std::byte, kTileBytes> buffer_;
+  alignas(kCacheLine) std::array<std::byte, kTileBytes> buffer_;
 };
 
 }  // namespace warpfuse::cpu::softmax

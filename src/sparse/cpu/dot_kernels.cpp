@@ -1,6 +1,7 @@
 // Inner products of chosen rows.
 #include <algorithm>
 
+#include "cpu/cache.hpp"
 #include "sparse/cpu/kernels.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -13,8 +14,7 @@ HWY_BEFORE_NAMESPACE();
 namespace warpfuse::cpu::sparse::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
-using cpu::HWY_NAMESPACE::Simd;
+using namespace cpu::HWY_NAMESPACE;
 
 /// Takes the widest vectors that `depth` fills.
 template <class T, class D = hn::ScalableTag<Real<T>>>
@@ -29,7 +29,7 @@ void dots(ChosenRows<T> u, ChosenRows<T> v, bool conjugate_u, std::int64_t count
       out[i] = (conjugate_u ? conjugate(*u[i]) : *u[i]) * *v[i];
     return;
   }
-  constexpr std::int64_t kLine = 64 / sizeof(T);
+  constexpr std::int64_t kLine = kCacheLine / sizeof(T);
   constexpr std::int64_t kAhead = 8;
   auto signs = S::zero();
   if constexpr (kIsComplex<T>) signs = S::cross_signs(conjugate_u);

@@ -4,18 +4,10 @@
 #include <cstdint>
 
 #include "cpu/per_type.hpp"
+#include "cpu/rows.hpp"
 #include "sparse/entries.hpp"
 
 namespace warpfuse::cpu::sparse {
-
-/// A matrix whose rows are dense.
-template <class T>
-struct Rows {
-  T* data;
-  std::int64_t pitch;
-
-  T* operator[](std::int64_t row) const { return data + row * pitch; }
-};
 
 /// A few short rows of a sparse matrix, whose columns are in range.
 template <class T>
@@ -32,6 +24,9 @@ struct Strip {
 
   [[nodiscard]] int count() const { return ends[rows - 1]; }
 };
+
+/// Entries between the one being read and the one being prefetched.
+inline constexpr int kEntriesAhead = 384;
 
 /// Scattered places in a vector longer than this are prefetched, so many entries ahead. On Zen 3
 /// that made products 1.2 to 2 times as fast, and a banded one 0.8 times.
@@ -82,9 +77,6 @@ struct ChosenRows {
 template <class T>
 using Dots = void (*)(ChosenRows<T> u, ChosenRows<T> v, bool conjugate_u, std::int64_t count,
                       std::int64_t depth, T* out);
-
-template <template <class> class Row>
-using PerInexact = std::tuple<Row<float>, Row<double>, Row<Complex<float>>, Row<Complex<double>>>;
 
 const PerInexact<TimesVector>& vector_kernels();
 const PerInexact<MatrixKernels>& matrix_kernels();

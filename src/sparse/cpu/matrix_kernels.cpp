@@ -1,6 +1,7 @@
 // Multiplies a strip by a matrix.
 #include <algorithm>
 
+#include "cpu/cache.hpp"
 #include "sparse/cpu/kernels.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -13,8 +14,7 @@ HWY_BEFORE_NAMESPACE();
 namespace warpfuse::cpu::sparse::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
-using cpu::HWY_NAMESPACE::Simd;
+using namespace cpu::HWY_NAMESPACE;
 
 template <class Index, class Decode>
 HWY_INLINE std::uint32_t copy_decoded(const Index* HWY_RESTRICT from, int count,
@@ -67,7 +67,7 @@ template <class S, int Vectors, class T>
 HWY_NOINLINE void times_blocks(const Strip<T> strip, Rows<const T> x, Rows<T> out,
                                std::int64_t first, std::int64_t blocks) {
   constexpr int kBlock = Vectors * S::kWidth;
-  constexpr int kLine = 64 / sizeof(T);
+  constexpr int kLine = kCacheLine / sizeof(T);
   constexpr int kAhead = 16;
   const std::int64_t last = first + blocks * kBlock;
   for (std::int64_t row = 0, begin = 0; row < strip.rows; begin = strip.ends[row++]) {

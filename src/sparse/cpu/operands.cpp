@@ -3,7 +3,7 @@
 #include <cstdlib>
 
 #include "core/indexer.hpp"
-#include "cpu/block.hpp"
+#include "cpu/conversions.hpp"
 
 namespace warpfuse::cpu::sparse {
 namespace {
@@ -61,7 +61,7 @@ void Transfers<T>::gather(const Dense& from, std::int64_t row_count, const std::
 
 template <class T>
 void Transfers<T>::read(const Dense& from, std::int64_t rows, std::int64_t width, Rows<T> to) {
-  const auto read_run = std::get<Conversions<T>>(conversions()).read;
+  const auto read_run = conversions_of<T>().read;
   if (is_one_run(from, width, to.pitch)) {
     return read_run(from, 0, run_stride(from, width), rows * width, to.data);
   }
@@ -85,7 +85,7 @@ void Transfers<T>::read(const Dense& from, std::int64_t rows, std::int64_t width
 template <class T>
 void Transfers<T>::write(Rows<const T> from, std::int64_t rows, std::int64_t width,
                          const Dense& to) {
-  const auto write_run = std::get<Conversions<T>>(conversions()).write;
+  const auto write_run = conversions_of<T>().write;
   if (is_one_run(to, width, from.pitch)) {
     return write_run(from.data, rows * width, to, 0, run_stride(to, width));
   }

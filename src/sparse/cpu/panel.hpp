@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "core/accumulator.hpp"
+#include "cpu/cache.hpp"
 #include "sparse/cpu/kernels.hpp"
 #include "sparse/cpu/tasks.hpp"
 
@@ -62,11 +63,11 @@ class Panel {
   bool reads_values_;
 
   std::array<std::int32_t, Strip<T>::kMostRows + 1> starts_;
-  alignas(64) std::array<std::uint32_t, kMostEntries + Strip<T>::kLookAhead> columns_;
-  alignas(64) std::array<std::int64_t, kMostEntries> indices_;
-  alignas(64) std::array<T, kMostEntries + kOverrun> staged_values_;
-  alignas(64) std::array<T, kTileLength> staged_x_;
-  alignas(64) std::array<T, kTileLength> staged_out_;
+  alignas(kCacheLine) std::array<std::uint32_t, kMostEntries + Strip<T>::kLookAhead> columns_;
+  alignas(kCacheLine) std::array<std::int64_t, kMostEntries> indices_;
+  alignas(kCacheLine) std::array<T, kMostEntries + kOverrun> staged_values_;
+  alignas(kCacheLine) std::array<T, kTileLength> staged_x_;
+  alignas(kCacheLine) std::array<T, kTileLength> staged_out_;
 };
 
 }  // namespace warpfuse::cpu::sparse

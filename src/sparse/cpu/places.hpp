@@ -1,7 +1,6 @@
 // Reads a pattern of any format, width and stride as blocks of plain numbers.
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstdint>
 

@@ -4,6 +4,7 @@
 
 #include "core/indexer.hpp"
 #include "core/promotion.hpp"
+#include "cpu/cache.hpp"
 #include "sparse/cpu/operands.hpp"
 #include "sparse/cpu/panel.hpp"
 #include "sparse/cpu/solvers.hpp"
@@ -38,7 +39,7 @@ struct Schedule {
     if (shares > 1 && problem.longest_row > step) row_parts = 2 * shares * panels;
   }
 
-  [[nodiscard]] std::int64_t sums_at() const { return round_up(packing.bytes(), 64); }
+  [[nodiscard]] std::int64_t sums_at() const { return round_up(packing.bytes(), kCacheLine); }
   [[nodiscard]] std::int64_t rows_at() const {
     return sums_at() + row_parts * panel_width * itemsize(wide_dtype(dtype));
   }

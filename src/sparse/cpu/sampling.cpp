@@ -5,6 +5,7 @@
 #include "core/accumulator.hpp"
 #include "core/dispatch.hpp"
 #include "core/indexer.hpp"
+#include "cpu/cache.hpp"
 #include "sparse/cpu/operands.hpp"
 #include "sparse/cpu/places.hpp"
 #include "sparse/signs.hpp"
@@ -23,7 +24,7 @@ struct Packings {
         v(problem.v, dtype, problem.entries.column_count, problem.depth, problem.entries.count, kIn,
           {&problem.batch, &problem.summed}) {}
 
-  [[nodiscard]] std::int64_t v_at() const { return round_up(u.bytes(), 64); }
+  [[nodiscard]] std::int64_t v_at() const { return round_up(u.bytes(), kCacheLine); }
   [[nodiscard]] std::int64_t bytes() const { return v_at() + v.bytes(); }
 
   DType dtype;
@@ -47,7 +48,7 @@ class Factor {
 
  private:
   std::array<std::int64_t, Places::kBlock> in_order_;
-  alignas(64) std::array<T, kLength> buffer_;
+  alignas(kCacheLine) std::array<T, kLength> buffer_;
 };
 
 template <class T>

@@ -14,9 +14,7 @@ namespace warpfuse::cpu::sparse {
 namespace {
 
 constexpr std::int64_t kMostCopies = 16;
-/// Entries between the one being read and the one being prefetched.
-constexpr int kAhead = 384;
-/// The same for what an entry points at.
+/// How many entries ahead a COO product prefetches what they point at.
 constexpr int kMissesAhead = 32;
 
 /// A copy costs as much to clear and to add as an entry or two for each row.
@@ -107,8 +105,8 @@ class Spreader {
     for (std::int64_t row = first_not_below(row_ends, entries.row_count, e);
          row < entries.row_count && e < end; ++row) {
       const auto x = convert<Sum>(x_.as<T>()[row]);
-      __builtin_prefetch(values + e + kAhead);
-      __builtin_prefetch(columns + e + kAhead);
+      __builtin_prefetch(values + e + kEntriesAhead);
+      __builtin_prefetch(columns + e + kEntriesAhead);
       const std::int64_t row_end = std::min(row_ends[row], end);
       const Index* ahead = columns + (row_end < end - 2 * kPlacesAhead ? 2 * kPlacesAhead : 0);
 #pragma GCC unroll 2

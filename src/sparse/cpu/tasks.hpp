@@ -1,8 +1,6 @@
 // How the Sparse problems share out their work, and where they keep what is temporary.
 #pragma once
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <array>
 #include <cstddef>
@@ -10,6 +8,8 @@
 
 #include "core/integer_math.hpp"
 #include "core/scratch.hpp"
+#include "cpu/cache.hpp"
+#include "cpu/huge_pages.hpp"
 #include "cpu/parallel.hpp"
 #include "sparse/problems.hpp"
 
@@ -68,7 +68,10 @@ class Room {
 
   Room(const Context& context, std::int64_t bytes)
       : scratch_(context, bytes > kOnStack ? bytes : 0) {
-    if (bytes >= kHugePage * 2 && context.allocator == nullptr) ask_for_huge_pages(bytes);
+    // Large scratch is fresh and is visited at random, so small pages fault and miss the TLB.
+    if (bytes >= 2 * HugePages::kBytes && context.allocator == nullptr) {
+      HugePages(scratch_.as(), bytes).ask_for();
+    }
   }
 
   static std::size_t needed(std::int64_t bytes) {
@@ -82,17 +85,8 @@ class Room {
   }
 
  private:
-  static constexpr std::int64_t kHugePage = 2 << 20;
-
-  /// Large scratch is fresh and is visited at random, so small pages fault and miss the TLB.
-  void ask_for_huge_pages(std::int64_t bytes) {
-    const std::int64_t skipped = -reinterpret_cast<std::uintptr_t>(scratch_.as()) % kHugePage;
-    madvise(scratch_.as<char>() + skipped, (bytes - skipped) / kHugePage * kHugePage,
-            MADV_HUGEPAGE);
-  }
-
   Scratch scratch_;
-  alignas(64) std::array<std::byte, kOnStack> on_stack_;
+  alignas(kCacheLine) std::array<std::byte, kOnStack> on_stack_;
 };
 
 }  // namespace warpfuse::cpu::sparse

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "cpu/cache.hpp"
 #include "sparse/cpu/kernels.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -15,14 +16,10 @@ HWY_BEFORE_NAMESPACE();
 namespace warpfuse::cpu::sparse::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
-using cpu::HWY_NAMESPACE::Simd;
+using namespace cpu::HWY_NAMESPACE;
 using sparse_family::clamped;
 using sparse_family::in_range;
 using sparse_family::Window;
-
-/// Entries between the one being read and the one being prefetched.
-constexpr int kAhead = 384;
 
 /// By plain loads, which on many processors beat the gather instructions.
 template <class T, class D>
@@ -51,7 +48,7 @@ HWY_NOINLINE std::int64_t multiply_rows(const VectorProduct<T> product, Rows<T> 
     return masks;
   }();
 
-  constexpr int kGroupsInLine = std::max<int>(64 / sizeof(typename S::Vec), 1);
+  constexpr int kGroupsInLine = std::max<int>(kCacheLine / sizeof(typename S::Vec), 1);
 
   // A window that overhangs x still holds its columns when it is moved inside.
   const std::int64_t x_first =
@@ -86,8 +83,8 @@ HWY_NOINLINE std::int64_t multiply_rows(const VectorProduct<T> product, Rows<T> 
     auto sum = S::zero();
     const std::int64_t last = end - S::kWidth;
     do {
-      __builtin_prefetch(product.values + e + kAhead);
-      __builtin_prefetch(columns + e + kAhead);
+      __builtin_prefetch(product.values + e + kEntriesAhead);
+      __builtin_prefetch(columns + e + kEntriesAhead);
       for (int i = 0; i < kGroupsInLine && e < last; ++i, e += S::kWidth) {
         if (!decode(e)) return row;
         sum += terms(e);

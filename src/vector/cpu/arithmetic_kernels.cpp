@@ -91,13 +91,9 @@ HWY_INLINE auto sum_vectors(const Term<T, kForm>& terms, std::int64_t count) {
   auto error = S::zero();
   std::int64_t i = 0;
   for (; i + kTree * S::kWidth <= count; i += kTree * S::kWidth) {
-    const auto term = terms.template sum<kTree>(i);
-    const auto rounded = sum + term;
-    const auto term_kept = rounded - sum;
-    error = error + ((sum - (rounded - term_kept)) + (term - term_kept));
-    sum = rounded;
+    error = error + add_and_find_error(sum, terms.template sum<kTree>(i));
   }
-  auto rest = hn::IfThenZeroElse(hn::IsNaN(error), error);  // NaN only once the sum is not finite
+  auto rest = hn::IfThenZeroElse(hn::IsNaN(error), error);
   for (; i + 4 * S::kWidth <= count; i += 4 * S::kWidth) rest = rest + terms.template sum<4>(i);
   for (; i < count; i += S::kWidth) rest = rest + terms.template sum<1>(i);
   return sum + rest;

@@ -16,10 +16,8 @@ using enum Elementwise::Slot;
 template <class T>
 class Mapper {
  public:
-  static constexpr std::int64_t kTask = kTaskBytes / sizeof(T);
-
-  Mapper(const Elementwise& problem, const Runs& runs, std::int64_t task)
-      : problem_(problem), runs_(runs), strides_(runs.strides()), begin_(task * kTask) {}
+  Mapper(const Elementwise& problem, const Runs& runs, std::int64_t begin, std::int64_t end)
+      : problem_(problem), runs_(runs), strides_(runs.strides()), begin_(begin), end_(end) {}
 
   void run() const {
     switch (problem_.kind) {
@@ -40,10 +38,9 @@ class Mapper {
   template <class Result, class Compute>
   void produce(Compute&& compute) const {
     Block<Result> out(problem_.out, strides_[kOut]);
-    runs_.for_each(
-        begin_, begin_ + kTask, kBlockLength<T>, [&](const Offsets& at, std::int64_t count) {
-          out.write(at[kOut], count, [&](Result* results) { compute(at, count, results); });
-        });
+    runs_.for_each(begin_, end_, kBlockLength<T>, [&](const Offsets& at, std::int64_t count) {
+      out.write(at[kOut], count, [&](Result* results) { compute(at, count, results); });
+    });
   }
 
   void write_terms() const {
@@ -87,6 +84,7 @@ class Mapper {
   const Runs& runs_;
   const Offsets& strides_;
   std::int64_t begin_;
+  std::int64_t end_;
   const ArithmeticKernels<T>& kernels_ = std::get<ArithmeticKernels<T>>(arithmetic_kernels());
 };
 
@@ -96,8 +94,9 @@ template <>
 void solve(const Context& /*context*/, const Elementwise& problem) {
   const Runs runs(with_long_runs(problem.loop));
   visit_computed(problem.compute, [&]<class T>(Tag<T>) {
-    parallel_for(ceil_div(runs.positions(), Mapper<T>::kTask),
-                 [&](std::int64_t task) { Mapper<T>(problem, runs, task).run(); });
+    parallel_ranges(
+        runs.positions(), kTaskBytes / sizeof(T),
+        [&](std::int64_t begin, std::int64_t end) { Mapper<T>(problem, runs, begin, end).run(); });
   });
 }
 

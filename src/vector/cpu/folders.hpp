@@ -8,6 +8,7 @@
 #include <cstdint>
 
 #include "cpu/block.hpp"
+#include "cpu/cache.hpp"
 #include "vector/cpu/kernels.hpp"
 #include "vector/problems.hpp"
 
@@ -82,7 +83,7 @@ class SumFolder {
   TermBlocks<T> blocks_;
   Block<Weight> w_;
   int pending_ = 0;
-  alignas(64) std::array<T, kBlockLength<T>> partial_;
+  alignas(kCacheLine) std::array<T, kBlockLength<T>> partial_;
   std::array<T, kIsComplex<Weight> ? kBlockLength<T> : 0> quotients_;
 };
 

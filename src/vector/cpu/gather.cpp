@@ -32,8 +32,8 @@ class Gatherer {
       : problem_(problem), runs_(problem.loop), source_(problem.source) {}
 
   void run() const {
-    parallel_for(ceil_div(runs_.positions(), kTask), [&](std::int64_t task) {
-      runs_.for_each(task * kTask, (task + 1) * kTask, kTask,
+    parallel_ranges(runs_.positions(), kTask, [&](std::int64_t begin, std::int64_t end) {
+      runs_.for_each(begin, end, kTask,
                      [&](const Offsets& at, std::int64_t count) { gather_run(at, count); });
     });
   }
@@ -82,10 +82,10 @@ void solve(const Context& /*context*/, const Gather& problem) {
 bool all_in_range(const View& indices, std::int64_t extent) {
   const Runs runs(folded_in_memory_order(make_loop(indices.shape, {&indices}), /*operands=*/1));
   std::atomic<bool> in_range = true;
-  parallel_for(ceil_div(runs.positions(), kTask), [&](std::int64_t task) {
+  parallel_ranges(runs.positions(), kTask, [&](std::int64_t begin, std::int64_t end) {
     Block<std::int64_t> blocks(operand(indices), runs.strides()[0]);
     std::int64_t margins = 0;  // negative if any margin is
-    runs.for_each(task * kTask, (task + 1) * kTask, kBlockLength<std::int64_t>,
+    runs.for_each(begin, end, kBlockLength<std::int64_t>,
                   [&](const Offsets& at, std::int64_t count) {
                     const std::int64_t* block = blocks.read(at[0], count);
                     for (std::int64_t i = 0; i < count; ++i)

@@ -42,8 +42,7 @@ class Engine {
         results_{problem.value, problem.index} {
     const std::int64_t extent = positions_.positions();
     const std::int64_t neighbours = problem.kept[0].size;
-    across_ = extent < kShortRun ? neighbours > extent
-                                 : problem.along_columns() && neighbours >= kShortRun;
+    across_ = runs_across_rows(extent, neighbours, problem.along_columns());
 
     const std::int64_t task = kTaskBytes / sizeof(T);
     const std::int64_t width = across_ ? std::min<std::int64_t>(neighbours, kBlock) : 1;

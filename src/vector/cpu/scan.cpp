@@ -32,9 +32,7 @@ class Scanner {
       : problem_(problem), axis_(problem.axis), rows_(problem.rows) {}
 
   void run() const {
-    const std::int64_t neighbours = problem_.rows[0].size;
-    if (axis_.size < kShortRun ? neighbours > axis_.size
-                               : problem_.along_columns() && neighbours >= kShortRun) {
+    if (runs_across_rows(axis_.size, problem_.rows[0].size, problem_.along_columns())) {
       scan_across_rows();
     } else if (rows_.positions() >= kManyRows || axis_.size <= 2 * kTask) {
       scan_whole_rows();
@@ -77,10 +75,10 @@ class Scanner {
 
   void scan_whole_rows() const {
     const std::int64_t rows_per_task = ceil_div(kTask, axis_.size);
-    parallel_for(ceil_div(rows_.positions(), rows_per_task), [&](std::int64_t task) {
-      rows_.for_each(
-          task * rows_per_task, (task + 1) * rows_per_task, 1,
-          [&](const Offsets& row, std::int64_t /*one*/) { scan_range(row, 0, axis_.size, {}); });
+    parallel_ranges(rows_.positions(), rows_per_task, [&](std::int64_t begin, std::int64_t end) {
+      rows_.for_each(begin, end, 1, [&](const Offsets& row, std::int64_t /*one*/) {
+        scan_range(row, 0, axis_.size, {});
+      });
     });
   }
 
@@ -104,20 +102,18 @@ class Scanner {
 
   void scan_across_rows() const {
     const std::int64_t rows_per_task = round_up(ceil_div(kTask, axis_.size), kBlock / 4);
-    parallel_for(ceil_div(rows_.positions(), rows_per_task), [&](std::int64_t task) {
+    parallel_ranges(rows_.positions(), rows_per_task, [&](std::int64_t begin, std::int64_t end) {
       Block<T> x(problem_.x, rows_.strides()[Scan::kX]);
       Block<T> out(problem_.out, rows_.strides()[Scan::kOut]);
       std::array<Accumulator<T>, kBlock> carries;
-      rows_.for_each(
-          task * rows_per_task, (task + 1) * rows_per_task, kBlock,
-          [&](Offsets at, std::int64_t count) {
-            std::fill_n(carries.begin(), count, Accumulator<T>{});
-            for (std::int64_t i = 0; i < axis_.size; ++i, at = advanced(at, axis_.strides)) {
-              out.write(at[Scan::kOut], count, [&](T* sums) {
-                kernels_.across(x.read(at[Scan::kX], count), count, carries.data(), sums);
-              });
-            }
+      rows_.for_each(begin, end, kBlock, [&](Offsets at, std::int64_t count) {
+        std::fill_n(carries.begin(), count, Accumulator<T>{});
+        for (std::int64_t i = 0; i < axis_.size; ++i, at = advanced(at, axis_.strides)) {
+          out.write(at[Scan::kOut], count, [&](T* sums) {
+            kernels_.across(x.read(at[Scan::kX], count), count, carries.data(), sums);
           });
+        }
+      });
     });
   }
 

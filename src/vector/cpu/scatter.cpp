@@ -20,9 +20,8 @@ constexpr std::int64_t kTask = 8192;
 constexpr int kDigitBits = 11;
 
 void clear(void* memory, std::int64_t bytes) {
-  parallel_for(ceil_div(bytes, kTaskBytes), [&](std::int64_t task) {
-    const std::int64_t begin = task * kTaskBytes;
-    std::memset(static_cast<char*>(memory) + begin, 0, std::min(kTaskBytes, bytes - begin));
+  parallel_ranges(bytes, kTaskBytes, [&](std::int64_t begin, std::int64_t end) {
+    std::memset(static_cast<char*>(memory) + begin, 0, end - begin);
   });
 }
 
@@ -47,8 +46,8 @@ void add_all(const Adder& adder, const Loop& loop) {
   const Runs runs(loop);
   const Offsets& strides = runs.strides();
   const bool shares_segment = strides[Scatter::kRow] == 0 && strides[Scatter::kStep] == 0;
-  parallel_for(ceil_div(runs.positions(), kTask), [&](std::int64_t task) {
-    runs.for_each(task * kTask, (task + 1) * kTask, kTask, [&](Offsets at, std::int64_t count) {
+  parallel_ranges(runs.positions(), kTask, [&](std::int64_t begin, std::int64_t end) {
+    runs.for_each(begin, end, kTask, [&](Offsets at, std::int64_t count) {
       auto segment = adder.segment_at(at);
       for (std::int64_t i = 0; i < count; ++i, at = advanced(at, strides)) {
         if (!shares_segment) segment = adder.segment_at(at);
@@ -69,8 +68,8 @@ void solve(const Context& context, const Scatter& problem) {
 
   Entries entries = scratch.entries(0);
   const vector::EntryWriter write(problem, entries);
-  parallel_for(ceil_div(count, kTask), [&](std::int64_t task) {
-    for (std::int64_t i = task * kTask; i < std::min((task + 1) * kTask, count); ++i) write(i);
+  parallel_ranges(count, kTask, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t i = begin; i < end; ++i) write(i);
   });
   if (problem.needs_sort())
     entries = sorted_by_key(entries, scratch.entries(1), count, problem.key_bits());

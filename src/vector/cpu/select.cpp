@@ -35,8 +35,8 @@ void solve(const Context& /*context*/, const vector::ClusterSelection& problem) 
   const std::int64_t segments = iteration_count(problem.series) * s.segments;
   const std::int64_t per_task =
       kWindowsPerTask / std::clamp<std::int64_t>(s.windows, 1, Selection::kSegment);
-  parallel_for(ceil_div(segments, per_task), [&](std::int64_t task) {
-    for (std::int64_t i = task * per_task; i < std::min((task + 1) * per_task, segments); ++i) {
+  parallel_ranges(segments, per_task, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t i = begin; i < end; ++i) {
       select_segment(s, i / s.segments, series(i / s.segments), i % s.segments);
     }
   });
