@@ -6,6 +6,7 @@
 #include <initializer_list>
 
 #include "core/batch.hpp"
+#include "core/loop.hpp"
 #include "sparse/arguments.hpp"
 
 namespace warpfuse::sparse_family {

@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include "core/host_copy.hpp"
+#include "sparse/lowering.hpp"
 
 namespace warpfuse::sparse_family {
 namespace {

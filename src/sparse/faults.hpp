@@ -2,6 +2,7 @@
 #pragma once
 
 #include "sparse/arguments.hpp"
+#include "sparse/findings.hpp"
 
 namespace warpfuse::sparse_family {
 

@@ -6,6 +6,7 @@
 #include "core/scratch.hpp"
 #include "sparse/batch.hpp"
 #include "sparse/faults.hpp"
+#include "sparse/lowering.hpp"
 #include "sparse/plan.hpp"
 #include "sparse/results.hpp"
 #include "sparse/signs.hpp"

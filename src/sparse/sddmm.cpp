@@ -1,6 +1,7 @@
 #include "core/dispatch.hpp"
 #include "sparse/batch.hpp"
 #include "sparse/faults.hpp"
+#include "sparse/lowering.hpp"
 #include "sparse/results.hpp"
 #include "sparse/signs.hpp"
 

@@ -1,8 +1,10 @@
 #include "sparse/survey.hpp"
+
 #include "core/dispatch.hpp"
 #include "core/scratch.hpp"
 #include "sparse/arguments.hpp"
 #include "sparse/faults.hpp"
+#include "sparse/lowering.hpp"
 
 namespace warpfuse {
 namespace {

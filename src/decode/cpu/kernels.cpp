@@ -12,6 +12,7 @@
 #define HWY_TARGET_INCLUDE "decode/cpu/kernels.cpp"
 #include <hwy/foreach_target.h>
 
+#include "cpu/exp-inl.hpp"
 #include "decode/cpu/widen-inl.hpp"
 
 #define WARPFUSE_UNROLLED _Pragma("GCC unroll 16")

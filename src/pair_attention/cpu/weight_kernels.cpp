@@ -9,7 +9,7 @@
 #define HWY_TARGET_INCLUDE "pair_attention/cpu/weight_kernels.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/floats-inl.hpp"
+#include "cpu/exp-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace warpfuse::cpu::pair::HWY_NAMESPACE {

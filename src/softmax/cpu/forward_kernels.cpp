@@ -8,6 +8,7 @@
 #define HWY_TARGET_INCLUDE "softmax/cpu/forward_kernels.cpp"
 #include <hwy/foreach_target.h>
 
+#include "cpu/exp-inl.hpp"
 #include "softmax/cpu/strips-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();

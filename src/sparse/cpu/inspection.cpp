@@ -3,6 +3,7 @@
 
 #include "core/dispatch.hpp"
 #include "sparse/cpu/places.hpp"
+#include "sparse/cpu/room.hpp"
 
 namespace warpfuse::cpu::sparse {
 namespace {

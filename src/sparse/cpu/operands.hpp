@@ -30,6 +30,14 @@ inline bool has_dense_rows(const Dense& dense, DType dtype, std::int64_t width) 
   return dense.dtype == dtype && (dense.column_stride == 1 || width == 1);
 }
 
+/// The stride along a matrix's rows, or down its only column.
+inline std::int64_t run_stride(const Dense& dense, std::int64_t width) {
+  return width == 1 ? dense.row_stride : dense.column_stride;
+}
+
+/// Rows that cross between a dense tile and a column-major matrix together.
+inline constexpr std::int64_t kBand = 64;
+
 template <class T>
 struct Transfers {
   /// Copies `count` chosen rows end to end. A row outside [0, row_count) gives zeros.
@@ -37,29 +45,6 @@ struct Transfers {
                      std::int64_t count, std::int64_t width, T* to);
   static void read(const Dense& from, std::int64_t rows, std::int64_t width, Rows<T> to);
   static void write(Rows<const T> from, std::int64_t rows, std::int64_t width, const Dense& to);
-};
-
-/// A copy in scratch of an operand that kernels cannot take as it lies, if its rows are read often
-/// enough to repay that. Otherwise they are gathered for each use. Nothing broadcast is ever
-/// expanded.
-class Packing {
- public:
-  /// The operand is `slot` in each of `loops`, and each of its matrices has `uses` rows read.
-  Packing(const Dense& dense, DType dtype, std::int64_t rows, std::int64_t width, std::int64_t uses,
-          Slot slot, std::initializer_list<const Loop*> loops);
-
-  /// 0 if there is to be no copy.
-  [[nodiscard]] std::int64_t bytes() const { return bytes_; }
-
-  /// Makes the copy, if any, and points the same operand and loops at it.
-  void apply(void* memory, Dense& dense, std::initializer_list<Loop*> loops) const;
-
- private:
-  DType dtype_;
-  std::int64_t rows_;
-  std::int64_t width_;
-  Slot slot_;
-  std::int64_t bytes_ = 0;
 };
 
 }  // namespace warpfuse::cpu::sparse

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "sparse/cpu/places.hpp"
+#include "sparse/cpu/room.hpp"
 #include "sparse/cpu/solvers.hpp"
 
 namespace warpfuse::cpu::sparse {

@@ -7,7 +7,9 @@
 #include "core/indexer.hpp"
 #include "cpu/cache.hpp"
 #include "sparse/cpu/operands.hpp"
+#include "sparse/cpu/packing.hpp"
 #include "sparse/cpu/places.hpp"
+#include "sparse/cpu/room.hpp"
 #include "sparse/signs.hpp"
 
 namespace warpfuse::cpu::sparse {

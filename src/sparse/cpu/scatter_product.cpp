@@ -4,6 +4,7 @@
 #include "core/indexer.hpp"
 #include "sparse/cpu/operands.hpp"
 #include "sparse/cpu/places.hpp"
+#include "sparse/cpu/room.hpp"
 #include "sparse/cpu/solvers.hpp"
 #include "sparse/cpu/spread.hpp"
 

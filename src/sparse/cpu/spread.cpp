@@ -9,6 +9,7 @@
 #include "sparse/cpu/kernels.hpp"
 #include "sparse/cpu/operands.hpp"
 #include "sparse/cpu/places.hpp"
+#include "sparse/cpu/room.hpp"
 
 namespace warpfuse::cpu::sparse {
 namespace {

@@ -1,4 +1,4 @@
-// Writes a sparse matrix out in full, and picks its entries from a dense one.
+// Writes a sparse matrix out in full.
 #include <cstring>
 #include <utility>
 
@@ -7,30 +7,12 @@
 #include "core/indexer.hpp"
 #include "core/raw_element.hpp"
 #include "sparse/cpu/operands.hpp"
+#include "sparse/cpu/pair.hpp"
 #include "sparse/cpu/places.hpp"
+#include "sparse/cpu/room.hpp"
 
 namespace warpfuse::cpu::sparse {
 namespace {
-
-/// One matrix of a batch.
-struct Pair {
-  Pair(const DensePair& problem, const Offsets& offsets)
-      : entries(problem.entries.advanced(offsets[kRows], offsets[kColumns])),
-        values(moved(as_column(problem.values), offsets[kValues])),
-        dense(moved(problem.dense, offsets[kOut])),
-        kept(problem.count.given()
-                 ? clamped(problem.count.advanced(offsets[kIn])[0], 0, entries.count)
-                 : entries.count) {}
-
-  [[nodiscard]] std::int64_t offset(std::int64_t row, std::int64_t column) const {
-    return row * dense.row_stride + column * dense.column_stride;
-  }
-
-  Entries entries;
-  Dense values;
-  Dense dense;
-  std::int64_t kept;  ///< later entries are padding
-};
 
 void clear(const Dense& dense, std::int64_t rows, std::int64_t columns) {
   Dim inner{columns, {dense.column_stride}};
@@ -114,17 +96,6 @@ void densify(const Context& context, const Densifying& problem) {
   });
 }
 
-template <class Bits>
-void pick(const Pair pair, std::int64_t begin, std::int64_t end) {
-  const SignFlip flip(pair.dense, pair.values);
-  for_each_place(
-      pair.entries, begin, end, [&](std::int64_t entry, std::int64_t row, std::int64_t column) {
-        const bool held = entry < pair.kept && pair.entries.holds(row, column);
-        store(pair.values.as<Bits>() + entry * pair.values.row_stride,
-              held ? flip(load(pair.dense.as<Bits>() + pair.offset(row, column))) : Bits{});
-      });
-}
-
 }  // namespace
 }  // namespace warpfuse::cpu::sparse
 
@@ -138,25 +109,6 @@ void solve(const Context& context, const sparse::Densifying& problem) {
 template <>
 std::size_t scratch_needed(const sparse::Densifying& problem) {
   return sparse::Room::needed(sparse::sums_bytes(problem));
-}
-
-template <>
-void solve(const Context& /*context*/, const sparse::Picking& problem) {
-  using namespace sparse;
-  const Indexer<> batch(problem.batch);
-  const Parts parts(problem.entries.count, kTaskSteps);
-  for_each_job(iteration_count(problem.batch) * parts.count(), parts.end(0), [&](std::int64_t job) {
-    const Pair pair(problem, batch(job / parts.count()));
-    const std::int64_t part = job % parts.count();
-    visit_bits(itemsize(problem.dense.dtype), [&]<class Bits>(Tag<Bits>) {
-      pick<Bits>(pair, parts.begin(part), parts.end(part));
-    });
-  });
-}
-
-template <>
-std::size_t scratch_needed(const sparse::Picking& /*problem*/) {
-  return 0;
 }
 
 }  // namespace warpfuse::cpu

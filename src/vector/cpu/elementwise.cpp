@@ -3,7 +3,7 @@
 #include "core/dispatch.hpp"
 #include "cpu/parallel.hpp"
 #include "cpu/runs.hpp"
-#include "vector/cpu/folders.hpp"
+#include "vector/cpu/term_blocks.hpp"
 #include "vector/problems.hpp"
 
 namespace warpfuse::cpu {

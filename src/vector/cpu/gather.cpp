@@ -1,13 +1,10 @@
 #include <algorithm>
-#include <atomic>
 #include <cstring>
 
 #include "core/dispatch.hpp"
 #include "core/element_access.hpp"
-#include "cpu/block.hpp"
 #include "cpu/parallel.hpp"
 #include "cpu/runs.hpp"
-#include "vector/cpu/index_range.hpp"
 #include "vector/problems.hpp"
 
 namespace warpfuse::cpu {
@@ -77,23 +74,6 @@ void solve(const Context& /*context*/, const Gather& problem) {
     if (problem.indices.dtype == DType::i32) return Gatherer<Bits, std::int32_t>(problem).run();
     Gatherer<Bits, std::int64_t>(problem).run();
   });
-}
-
-bool all_in_range(const View& indices, std::int64_t extent) {
-  const Runs runs(folded_in_memory_order(make_loop(indices.shape, {&indices}), /*operands=*/1));
-  std::atomic<bool> in_range = true;
-  parallel_ranges(runs.positions(), kTask, [&](std::int64_t begin, std::int64_t end) {
-    Block<std::int64_t> blocks(operand(indices), runs.strides()[0]);
-    std::int64_t margins = 0;  // negative if any margin is
-    runs.for_each(begin, end, kBlockLength<std::int64_t>,
-                  [&](const Offsets& at, std::int64_t count) {
-                    const std::int64_t* block = blocks.read(at[0], count);
-                    for (std::int64_t i = 0; i < count; ++i)
-                      margins |= (block[i] + extent) | (extent - 1 - block[i]);
-                  });
-    if (margins < 0) in_range = false;
-  });
-  return in_range;
 }
 
 }  // namespace warpfuse::cpu
