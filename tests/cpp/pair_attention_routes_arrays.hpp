@@ -5,6 +5,7 @@
 
 #include "core/message.hpp"
 #include "pair_attention_reference.hpp"
+#include "strided_array.hpp"
 
 namespace warpfuse::testing::pair_reference {
 
@@ -42,44 +43,25 @@ inline Shape index_of(const Shape& shape, std::int64_t element) {
 class LaidOut {
  public:
   LaidOut(DType dtype, const Shape& shape, Layout layout, Device device)
-      : strides_(strides_of(shape, layout)),
-        array_(dtype, {span_of(shape, strides_)}, device, layout == Layout::unaligned ? 1 : 0),
-        view_(array_) {
-    if (layout == Layout::reversed) {
-      first_ = view_.size() - 1;
-      view_.data = static_cast<char*>(view_.data) + first_ * itemsize(dtype);
-      for (auto& stride : strides_) stride = -stride;
-    }
-    view_.shape = shape;
-    view_.strides = strides_;
-    view_.negated = layout == Layout::negated;
+      : array_(dtype, shape, strides_of(shape, layout), device,
+               layout == Layout::unaligned ? 1 : 0) {
+    array_.view.negated = layout == Layout::negated;
   }
 
-  [[nodiscard]] const View& view() const { return view_; }
+  [[nodiscard]] const View& view() const { return array_.view; }
 
-  void set(const Tensor& tensor) {
-    Values stored = array_.get();
-    for_each([&](std::int64_t element, std::int64_t at) {
-      stored[at] = sign() * tensor.values[element];
-    });
-    array_.set(stored);
-  }
+  void set(const Tensor& tensor) { array_.set({tensor.values.begin(), tensor.values.end()}); }
 
   Tensor get() {
-    Tensor tensor(view_.shape);
-    const Values stored = array_.get();
-    for_each([&](std::int64_t element, std::int64_t at) {
-      tensor.values[element] = sign() * stored[at].real();
-    });
+    Tensor tensor(view().shape);
+    std::ranges::transform(array_.get(), tensor.values.begin(),
+                           [](auto value) { return value.real(); });
     return tensor;
   }
 
   /// The same for a result, whose gaps must be untouched.
   Tensor result(std::string_view name) {
-    Values stored = array_.get();
-    for_each([&](std::int64_t /*element*/, std::int64_t at) { stored[at] = std::nan(""); });
-    EXPECT_TRUE(std::ranges::all_of(stored, [](auto value) { return std::isnan(value.real()); }))
-        << "the gaps of " << name << " were written";
+    EXPECT_TRUE(array_.gaps_are_poisoned()) << "the gaps of " << name << " were written";
     return get();
   }
 
@@ -98,38 +80,14 @@ class LaidOut {
     Strides strides = shape;
     std::int64_t stride = layout == Layout::spaced ? 2 : 1;
     for (int i = last; i >= 0; --i) {
-      strides[order[i]] = stride;
+      strides[order[i]] = layout == Layout::reversed ? -stride : stride;
       stride = stride * shape[order[i]] + (layout == Layout::padded ? 8 : 0);
     }
     if (layout == Layout::expanded) strides[0] = 0;
     return strides;
   }
 
-  static std::int64_t span_of(const Shape& shape, const Strides& strides) {
-    std::int64_t span = 1;
-    for (int axis = 0; axis < shape.size(); ++axis) span += (shape[axis] - 1) * strides[axis];
-    return span;
-  }
-
-  [[nodiscard]] double sign() const { return view_.negated ? -1 : 1; }
-
-  /// Calls `f` with each element's row-major number and its place in the array.
-  template <class F>
-  void for_each(const F& f) const {
-    const int last = view_.rank() - 1;
-    const std::int64_t columns = view_.shape[last];
-    for (std::int64_t element = 0, size = view_.size(); element < size; element += columns) {
-      const Shape index = index_of(view_.shape, element);
-      const std::int64_t at =
-          std::inner_product(index.begin(), index.end(), strides_.begin(), first_);
-      for (std::int64_t c = 0; c < columns; ++c) f(element + c, at + c * strides_[last]);
-    }
-  }
-
-  Strides strides_;
-  Array array_;
-  View view_;
-  std::int64_t first_ = 0;
+  StridedArray array_;
 };
 
 }  // namespace warpfuse::testing::pair_reference

@@ -1,8 +1,6 @@
 // Softmax and its gradient, on shapes that reach every kernel, with only the scratch described.
-#include <algorithm>
 #include <cmath>
 #include <deque>
-#include <limits>
 #include <numeric>
 #include <random>
 

@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "device_array.hpp"
+#include "strided_array.hpp"
 
 namespace warpfuse::testing {
 
@@ -22,27 +22,16 @@ inline constexpr std::array kFormats{Format::csr, Format::coo};
 
 enum class Layout : std::uint8_t { by_rows, by_columns, unaligned, padded, spread, reversed };
 
-/// An array in any layout, read and written as row-major values. It starts poisoned.
-class Tensor {
+/// An array in one of those layouts.
+class Tensor : public StridedArray {
  public:
   Tensor(DType dtype, const Shape& shape, Device device, Layout layout = Layout::by_rows)
-      : places_(places_of(shape, strides_of(shape, layout))),
-        memory_(dtype, {places_.empty() ? 0 : std::ranges::max(places_) + 1}, device,
-                layout == Layout::unaligned ? 1 : 0),
-        view(memory_) {
-    view.shape = shape;
-    view.strides = strides_of(shape, layout);
-    if (!places_.empty()) view.data = static_cast<char*>(view.data) + places_[0] * itemsize(dtype);
-  }
-
-  operator const View&() const { return view; }
+      : StridedArray(dtype, shape, strides_of(shape, layout), device,
+                     layout == Layout::unaligned ? 1 : 0) {}
 
   void set(const Values& given) {
     values = given;
-    Values stored(static_cast<const View&>(memory_).size(), is_integer() ? -1 : std::nan(""));
-    for (std::size_t i = 0; i < places_.size(); ++i)
-      stored[places_[i]] = signed_as_viewed(given[i]);
-    memory_.set(stored);
+    StridedArray::set(given);
   }
 
   void set(const Integers& given) { set(Values(given.begin(), given.end())); }
@@ -50,7 +39,7 @@ class Tensor {
   /// Small multiples of `unit`, and never 0. With 1, every order of adding gives the same sum.
   void draw(std::mt19937& random, double unit = 1) {
     const auto number = [&] { return std::array{-2, -1, 1, 2}[random() % 4] * unit; };
-    Values drawn(places_.size());
+    Values drawn(view.size());
     for (auto& value : drawn)
       value = {number(), kind_of(view.dtype) == Kind::complex ? number() : 0};
     set(drawn);
@@ -58,14 +47,8 @@ class Tensor {
 
   /// Also checks that the gaps between elements are still poisoned.
   Values get() {
-    Values stored = memory_.get();
-    Values read;
-    for (const std::int64_t place : places_) {
-      read.push_back(signed_as_viewed(std::exchange(stored[place], -1)));
-    }
-    const auto poisoned = [](auto value) { return value == -1.0 || std::isnan(value.real()); };
-    EXPECT_TRUE(std::ranges::all_of(stored, poisoned)) << "a gap was written";
-    return read;
+    EXPECT_TRUE(gaps_are_poisoned()) << "a gap was written";
+    return StridedArray::get();
   }
 
   Integers integers() {
@@ -74,46 +57,22 @@ class Tensor {
     return read;
   }
 
+  Values values;  ///< as last set
+
  private:
   static Strides strides_of(const Shape& shape, Layout layout) {
     const int last = shape.size() - 1;
     if (last < 0) return {};
     const int inner = layout == Layout::by_columns ? std::max(last - 1, 0) : last;
     Shape stored = shape;
-    std::swap(stored[inner], stored[last]);
-    if (layout == Layout::padded) stored[last] = stored[last] / 8 * 8 + 8;
+    stored[inner] = shape[last];
+    stored[last] = layout == Layout::padded ? shape[inner] / 8 * 8 + 8 : shape[inner];
     Strides strides = row_major_strides(stored);
     std::swap(strides[inner], strides[last]);
     for (std::int64_t& stride : strides) stride *= layout == Layout::spread ? 3 : 1;
     if (layout == Layout::reversed) strides[last] = -1;
     return strides;
   }
-
-  static Integers places_of(const Shape& shape, const Strides& strides) {
-    Integers places{0};
-    for (int axis = 0; axis < shape.size(); ++axis) {
-      const std::int64_t first = strides[axis] < 0 ? shape[axis] - 1 : 0;
-      for (const std::int64_t outer : std::exchange(places, {})) {
-        for (std::int64_t i = 0; i < shape[axis]; ++i) {
-          places.push_back(outer + first + i * strides[axis]);
-        }
-      }
-    }
-    return places;
-  }
-
-  [[nodiscard]] bool is_integer() const { return kind_of(view.dtype) == Kind::integer; }
-
-  [[nodiscard]] std::complex<double> signed_as_viewed(std::complex<double> value) const {
-    return (view.conjugate ? std::conj(value) : value) * (view.negated ? -1.0 : 1.0);
-  }
-
-  Integers places_;
-  Array memory_;
-
- public:
-  View view;
-  Values values;  ///< as last set
 };
 
 /// A pattern on the host. In CSR form its rows ascend, and row `row_count` is past the last.

@@ -1,7 +1,5 @@
 // Indices and plans that hold anything. Where a result is not defined, a call must still end and
 // stay inside its arrays: their gaps show stray writes, and a sanitizer shows the rest.
-#include <cstdlib>
-
 #include "core/checks.hpp"
 #include "sparse_fixture.hpp"
 
