@@ -36,14 +36,8 @@ def solve(capsys, tmp_path):
 
 
 @pytest.fixture
-def refusal(capsys):
-    def refusal(*arguments):
-        assert example.main(list(map(str, arguments))) == 1
-        output, error = capsys.readouterr()
-        assert (output, error.count("\n")) == ("", 1)
-        return error
-
-    return refusal
+def main():
+    return example.main
 
 
 def test_poisson_s_equation(solve, where):

@@ -47,14 +47,8 @@ def run(capsys):
 
 
 @pytest.fixture
-def refusal(capsys):
-    def refusal(*arguments):
-        assert find_event.main(list(map(str, arguments))) == 1
-        output, error = capsys.readouterr()
-        assert (output, error.count("\n")) == ("", 1)
-        return error
-
-    return refusal
+def main():
+    return find_event.main
 
 
 @pytest.fixture(params=["complex128", "complex64"])

@@ -10,7 +10,7 @@ import pytest
 import warpfuse as wf
 from support.backends import only_on
 from support.dtypes import BF16, C64, F16, F32, F64, I32
-from support.errors import raises
+from support.errors import assert_call_refused, raises
 from support.layouts import Layout, Placed
 
 A, B, OUT = (2, 3, 4), (4, 5), (2, 3, 5)
@@ -44,15 +44,7 @@ def ones(shape, dtype=F32):
 def assert_refused(backend, name, error, mentions, **changes):
     """Spoil a good call with these arguments, of which host arrays go to the back end."""
     arguments = {key: ones(shape) for key, shape in GOOD[name].items()} | changes
-    placed = {
-        key: Placed(backend, value) if isinstance(value, np.ndarray) else value
-        for key, value in arguments.items()
-        if isinstance(value, (np.ndarray, Placed))
-    }
-    with raises(error, name, *mentions):
-        getattr(wf, name)(**arguments | {key: each.array for key, each in placed.items()})
-    for each in placed.values():
-        each.assert_unchanged()
+    assert_call_refused(backend, getattr(wf, name), name, error, mentions, arguments)
 
 
 @pytest.mark.parametrize("dtype", [I32, np.dtype(bool)], ids=str)

@@ -6,7 +6,7 @@ import pytest
 import warpfuse as wf
 from support.backends import only_on
 from support.dtypes import BF16, C64, F16, F32, F64, I32
-from support.errors import raises
+from support.errors import assert_call_refused, raises
 from support.layouts import Layout, Placed
 
 FORWARD, BACKWARD = "pair_bias_attention", "pair_bias_attention_backward"
@@ -25,20 +25,7 @@ def assert_refused(backend, name, error, mentions, dtype=F32, **changes):
     arguments = {key: ones(shape, dtype) for key, shape in shapes.items()}
     if name == BACKWARD:
         arguments |= {"grad": ones(QUERIES, dtype), "state": ones(STATE)}
-    placed = []
-
-    def place(value):
-        if isinstance(value, tuple):
-            return tuple(map(place, value))
-        if not isinstance(value, np.ndarray):
-            return value
-        placed.append(Placed(backend, value))
-        return placed[-1].array
-
-    with raises(error, name, *mentions):
-        getattr(wf, name)(**{key: place(value) for key, value in (arguments | changes).items()})
-    for array in placed:
-        array.assert_unchanged()
+    assert_call_refused(backend, getattr(wf, name), name, error, mentions, arguments | changes)
 
 
 @both_operators

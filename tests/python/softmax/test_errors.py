@@ -7,7 +7,7 @@ import warpfuse as wf
 from softmax.cases import typical_case
 from support.backends import only_on
 from support.dtypes import BF16, C64, F16, F32, F64, I32
-from support.errors import raises
+from support.errors import assert_call_refused, raises
 from support.layouts import Layout, Placed
 
 SHAPE = (4, 6)
@@ -19,23 +19,8 @@ def assert_refused(backend, name, error, mentions, **changes):
     good = (
         {"x": ones, "bias": ones, "out": ones} if name == "softmax" else {"grad": ones, "y": ones}
     )
-    placed = []
-
-    def place(value):
-        if isinstance(value, list):
-            return [place(item) for item in value]
-        if isinstance(value, np.ndarray):
-            value = Placed(backend, value)
-        if not isinstance(value, Placed):
-            return value
-        placed.append(value)
-        return value.array
-
-    arguments = {key: place(value) for key, value in (good | {"mask": ones} | changes).items()}
-    with raises(error, name, *mentions):
-        getattr(wf, name)(**arguments)
-    for array in placed:
-        array.assert_unchanged()
+    arguments = good | {"mask": ones} | changes
+    assert_call_refused(backend, getattr(wf, name), name, error, mentions, arguments)
 
 
 def ones(shape=SHAPE, dtype=F32):

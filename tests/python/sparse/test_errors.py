@@ -9,8 +9,8 @@ from sparse.cases import build
 from sparse.patterns import FORMATS, INDEX_NAMES
 from support.backends import only_on
 from support.dtypes import F32, F64, I32, I64, INTEGERS
-from support.errors import raises
-from support.layouts import Layout, Placed, place_each
+from support.errors import assert_call_refused, raises
+from support.layouts import Layout, Placed
 from warpfuse.compat import jax_sparse
 
 SHAPE = (3, 4)
@@ -30,19 +30,10 @@ def good_arrays(format):
     return {"data": ones(5)} | PATTERN.indices(format)
 
 
-def assert_refused(backend, function, operator, error, mentions, arguments):
-    """Host arrays among the arguments go to the back end."""
-    placed = place_each(backend, {k: x for k, x in arguments.items() if isinstance(x, np.ndarray)})
-    with raises(error, operator, *mentions):
-        function(**arguments | {name: each.array for name, each in placed.items()})
-    for each in placed.values():
-        each.assert_unchanged()
-
-
 def assert_not_built(backend, format, error, mentions, **changes):
     arguments = good_arrays(format) | {"shape": SHAPE} | changes
     function = getattr(wf.sparse, format)
-    assert_refused(backend, function, f"sparse.{format}", error, mentions, arguments)
+    assert_call_refused(backend, function, f"sparse.{format}", error, mentions, arguments)
 
 
 @pytest.fixture(params=FORMATS)
@@ -219,17 +210,17 @@ def test_an_out_that_overlaps_an_input(backend, format, name):
 def test_sddmm_factors_of_other_shapes(backend, A, name, shape):
     arguments = {"A": A, "u": ones((2, 3, 2)), "v": ones((4, 2)), name: ones(shape)}
     mentions = [name, str(shape)]
-    assert_refused(backend, wf.sparse.sddmm, "sparse.sddmm", ValueError, mentions, arguments)
+    assert_call_refused(backend, wf.sparse.sddmm, "sparse.sddmm", ValueError, mentions, arguments)
 
 
 def test_sddmm_of_a_dense_matrix(backend):
     arguments = {"A": ones(SHAPE), "u": ones((3, 2)), "v": ones((4, 2))}
-    assert_refused(backend, wf.sparse.sddmm, "sparse.sddmm", TypeError, ["A"], arguments)
+    assert_call_refused(backend, wf.sparse.sddmm, "sparse.sddmm", TypeError, ["A"], arguments)
 
 
 def test_new_values_are_checked_at_once(backend, A):
     for wrong, error in [(ones(4), ValueError), (ones(5, I32), TypeError), ([1.0] * 5, TypeError)]:
-        assert_refused(backend, A.with_data, r"[\w.]+", error, ["data"], {"data": wrong})
+        assert_call_refused(backend, A.with_data, r"[\w.]+", error, ["data"], {"data": wrong})
 
 
 @pytest.mark.parametrize(
@@ -248,11 +239,11 @@ def test_new_values_are_checked_at_once(backend, A):
 def test_fromdense(backend, name, value, error, mention):
     arguments = {"x": ones(SHAPE, F64), name: value}
     function = wf.sparse.fromdense
-    assert_refused(backend, function, "sparse.fromdense", error, [name, mention], arguments)
+    assert_call_refused(backend, function, "sparse.fromdense", error, [name, mention], arguments)
 
 
 def test_asmatrix_of_something_else(backend):
-    assert_refused(
+    assert_call_refused(
         backend, wf.sparse.asmatrix, "sparse.asmatrix", TypeError, [], {"m": ones(SHAPE)}
     )
 
@@ -271,4 +262,4 @@ def test_products_without_a_plan(backend, format, kind, good):
         ({"shape": (3,)}, ValueError, ["shape"]),
     ]:
         arguments = good_arrays(format) | {"x": ones(good), "shape": SHAPE} | changes
-        assert_refused(backend, getattr(jax_sparse, name), name, error, mentions, arguments)
+        assert_call_refused(backend, getattr(jax_sparse, name), name, error, mentions, arguments)

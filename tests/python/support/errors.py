@@ -3,7 +3,10 @@
 import contextlib
 import re
 
+import numpy as np
 import pytest
+
+from support.layouts import Placed
 
 
 @contextlib.contextmanager
@@ -15,3 +18,24 @@ def raises(error, operator, *mentions):
     for word in mentions:
         found = re.search(rf"(?<!\w){re.escape(word)}(?!\w)", message)
         assert found, f"{operator}'s message {message!r} does not mention {word!r}"
+
+
+def assert_call_refused(backend, function, operator, error, mentions, arguments):
+    """Host arrays among the arguments, in sequences too, go to the back end. None may change."""
+    placed = []
+
+    def place(value):
+        if isinstance(value, (list, tuple)):
+            return type(value)(map(place, value))
+        if isinstance(value, np.ndarray):
+            value = Placed(backend, value)
+        if not isinstance(value, Placed):
+            return value
+        placed.append(value)
+        return value.array
+
+    arguments = {name: place(value) for name, value in arguments.items()}
+    with raises(error, operator, *mentions):
+        function(**arguments)
+    for array in placed:
+        array.assert_unchanged()
