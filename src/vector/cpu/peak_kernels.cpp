@@ -27,6 +27,7 @@ struct Score {
   using T = typename Order::Value;
   using Part = Real<T>;
   using S = Simd<T>;
+  static constexpr bool kSmallest = std::is_same_v<Order, Smallest<T>>;
   static constexpr bool kMagnitude = std::is_same_v<Order, LargestMagnitude<T>>;
   static constexpr bool kRounded = kMagnitude && kIsComplex<T>;
   static constexpr Part kSlack = kRounded ? 8 * std::numeric_limits<Part>::epsilon() : 0;
@@ -43,7 +44,7 @@ struct Score {
       return hn::Abs(v);
     } else {
       if constexpr (kIsComplex<T>) v = hn::DupEven(v);
-      return std::is_same_v<Order, Smallest<T>> ? hn::Neg(v) : v;
+      return kSmallest ? hn::Neg(v) : v;
     }
   }
 
@@ -60,7 +61,9 @@ struct Score {
       return hn::Max(low, high);
     } else {
       poison = poison + ((a + b) + (c + d));
-      return hn::Max(hn::Max(of(a), of(b)), hn::Max(of(c), of(d)));
+      if constexpr (kMagnitude) return hn::Max(hn::Max(of(a), of(b)), hn::Max(of(c), of(d)));
+      if constexpr (kSmallest) return of(hn::Min(hn::Min(a, b), hn::Min(c, d)));
+      return of(hn::Max(hn::Max(a, b), hn::Max(c, d)));
     }
   }
 
