@@ -34,11 +34,11 @@ class Buffer {
 #endif
     upload();
   }
-  ~Buffer() {
 #if WARPFUSE_WITH_CUDA
+  ~Buffer() {
     if (on_gpu_) cudaFree(data_);
-#endif
   }
+#endif
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
 
