@@ -25,6 +25,10 @@ target_link_libraries(_native PRIVATE warpfuse)
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
 install(TARGETS _native DESTINATION warpfuse COMPONENT python)
 
+if(SKBUILD_METADATA_DIR)
+  include(${PROJECT_SOURCE_DIR}/cmake/Licenses.cmake)
+endif()
+
 if(WARPFUSE_BUNDLE_OPENMP)
   # Under its own name, which auditwheel would change: the process then has one OpenMP runtime,
   # whether PyTorch or warpfuse loads first.

@@ -1,0 +1,77 @@
+# Puts the licences of the code that is built into the Python package in its dist-info folder. They
+# are read from the copies that this build uses.
+set(licenses ${CMAKE_CURRENT_BINARY_DIR}/licenses)
+file(REMOVE_RECURSE ${licenses})
+file(MAKE_DIRECTORY ${licenses})
+install(DIRECTORY ${licenses}/ DESTINATION ${SKBUILD_METADATA_DIR}/licenses/third-party COMPONENT python)
+
+# The files that match the patterns after `name`.
+function(license_from_files name)
+  file(GLOB files LIST_DIRECTORIES false ${ARGN})
+  if(NOT files)
+    message(WARNING "The licence of ${name} was not found. Add it before you distribute this build.")
+  endif()
+  foreach(file ${files})
+    file(READ ${file} text)
+    file(APPEND ${licenses}/${name}.txt "${text}\n")
+    # Debian refers to the common licences instead of repeating them.
+    string(REGEX MATCHALL "/usr/share/common-licenses/[-A-Za-z]+[.0-9]*[A-Za-z0-9]" common "${text}")
+    foreach(license ${common})
+      if(EXISTS ${license})
+        cmake_path(GET license FILENAME short_name)
+        configure_file(${license} ${licenses}/common-licenses/${short_name} COPYONLY)
+      endif()
+    endforeach()
+  endforeach()
+endfunction()
+
+# That of the Debian package which owns `library`; failing that, the patterns after it.
+function(license_from_package name library)
+  file(REAL_PATH ${library} library)
+  execute_process(COMMAND dpkg-query --search ${library} OUTPUT_VARIABLE owner ERROR_QUIET)
+  string(REGEX MATCH "^[^:]+" package "${owner}")
+  if(package AND EXISTS /usr/share/doc/${package}/copyright)
+    license_from_files(${name} /usr/share/doc/${package}/copyright)
+  else()
+    license_from_files(${name} ${ARGN})
+  endif()
+endfunction()
+
+# The first comment of `header`, for a library that is installed with no other licence text.
+function(license_from_header name header)
+  set(comment "")
+  if(EXISTS ${header})
+    file(READ ${header} text)
+    string(FIND "${text}" "*/" end)
+    string(SUBSTRING "${text}" 0 ${end} comment)
+  endif()
+  if(comment MATCHES "^/\\*.*Copyright")
+    file(WRITE ${licenses}/${name}.txt "${comment}*/\n")
+  else()
+    license_from_files(${name})
+  endif()
+endfunction()
+
+get_target_property(highway_library hwy::hwy LOCATION)
+license_from_package(Highway ${highway_library} /usr/share/licenses/highway*/*)
+license_from_package(OpenBLAS ${WARPFUSE_OPENBLAS} /usr/share/licenses/openblas*/*)
+if(WARPFUSE_BUNDLE_OPENMP)
+  license_from_package(libgomp ${OpenMP_gomp_LIBRARY} /usr/share/licenses/libgcc/*)
+endif()
+
+license_from_files(nanobind ${nanobind_folder}-*.dist-info/licenses/*)
+license_from_header(robin-map ${nanobind_folder}/ext/robin_map/include/tsl/robin_map.h)
+cmake_path(GET dlpack_folder PARENT_PATH site_packages)
+license_from_files(DLPack ${site_packages}/apache_tvm_ffi-*.dist-info/licenses/*)
+license_from_header(XLA ${xla_folder}/include/xla/ffi/api/c_api.h)
+
+if(WARPFUSE_WITH_CUDA)
+  # The toolkit comes from Debian packages, from NVIDIA's installer or from wheels.
+  set(toolkit ${CUDAToolkit_BIN_DIR}/..)
+  set(in_wheel nvidia_cuda_runtime-*.dist-info/licenses/*)
+  license_from_package(CUDA ${CUDA_cudart_static_LIBRARY}
+                       ${toolkit}/EULA.txt ${toolkit}/../../${in_wheel} ${toolkit}/dist-info/${in_wheel})
+  list(GET CUDAToolkit_INCLUDE_DIRS 0 cuda_headers)
+  license_from_header(CUB ${cuda_headers}/cccl/cub/device/device_radix_sort.cuh)
+  license_from_header(libcu++ ${cuda_headers}/cccl/cuda/annotated_ptr)
+endif()
