@@ -11,6 +11,8 @@ set(WARPFUSE_CUDA_ARCHITECTURES "80,90a" CACHE STRING "Comma-separated: 80 runs 
 option(WARPFUSE_PYTHON "Build the Python module" OFF)
 option(WARPFUSE_TESTS "Build the C++ tests" OFF)
 option(WARPFUSE_WERROR "Treat compiler warnings as errors" OFF)
+option(WARPFUSE_SANITIZE "Build with AddressSanitizer and UBSan; needs WARPFUSE_CUDA=OFF" OFF)
+option(WARPFUSE_UNOPTIMIZED_KERNELS "Compile CUDA kernels quickly, to check them and not to run them" OFF)
 option(WARPFUSE_BUNDLE_OPENMP "Install libgomp beside the Python module" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -19,6 +21,9 @@ endif()
 
 include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
+if(WARPFUSE_SANITIZE)
+  include(cmake/Sanitizers.cmake)
+endif()
 
 add_subdirectory(src)
 include(cmake/Install.cmake)

@@ -1,4 +1,10 @@
 # Languages, and the flags that all of our own targets share.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 12)
+  message(FATAL_ERROR "warpfuse needs GCC 12 or later, and ${CMAKE_CXX_COMPILER} is ${CMAKE_CXX_COMPILER_VERSION}. "
+                      "On Debian or Ubuntu:\n  apt-get install g++-12\n"
+                      "Then build in a new folder, with CXX=g++-12 in the environment.")
+endif()
+
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
@@ -46,10 +52,15 @@ if(WARPFUSE_WITH_CUDA)
   set(CMAKE_CUDA_ARCHITECTURES ${architectures})
 endif()
 
+# Integer sums wrap, as in NumPy.
+set(WARPFUSE_HOST_FLAGS -Wall -Wextra -fwrapv -fno-math-errno -fno-trapping-math)
+
 function(warpfuse_compile_options target)
-  # Integer sums wrap, as in NumPy.
-  set(host -Wall -Wextra -fwrapv -fno-math-errno -fno-trapping-math)
+  set(host ${WARPFUSE_HOST_FLAGS})
   set(device --expt-relaxed-constexpr)
+  if(WARPFUSE_UNOPTIMIZED_KERNELS)
+    list(APPEND device --Ofast-compile=max)
+  endif()
   if(WARPFUSE_WERROR)
     list(APPEND host -Werror)
     list(APPEND device -Werror=all-warnings)

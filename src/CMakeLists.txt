@@ -24,6 +24,9 @@ set_property(SOURCE cuda/absent.cpp PROPERTY COMPILE_DEFINITIONS WARPFUSE_NO_CUD
 list(JOIN architectures " and " architecture_names)
 string(REPLACE "-real" "" architecture_names "${architecture_names}")
 string(REGEX REPLACE "([0-9]+a?)" "sm_\\1" architecture_names "${architecture_names}")
+if(WARPFUSE_UNOPTIMIZED_KERNELS)
+  string(APPEND architecture_names " without optimization")
+endif()
 set_property(SOURCE cuda/device.cu PROPERTY COMPILE_DEFINITIONS WARPFUSE_CUDA_ARCHITECTURES="${architecture_names}")
 
 # The kernels need vectors of a fixed size, at least 128 bits wide. Naming the targets also keeps
@@ -34,4 +37,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_compile_definitions(warpfuse PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:HWY_DISABLED_TARGETS=~(${simd_targets})>")
 else()
   target_compile_definitions(warpfuse PRIVATE $<$<COMPILE_LANGUAGE:CXX>:HWY_COMPILE_ONLY_STATIC>)
+endif()
+
+if(WARPFUSE_SANITIZE)
+  warpfuse_sanitize_library(warpfuse)
 endif()
