@@ -75,7 +75,7 @@ class _Call:
         for n, names in zip(self.updated, summed[len(self.partition.results) :], strict=True):
             if names:  # the old value must count once
                 operands[n] = jnp.where(jax.lax.axis_index(names) == 0, shards[n], 0)
-        options = self.partition.local_options([shard.shape for shard in shards])
+        options = self.partition.local_options(self.call.options, [shard.shape for shard in shards])
         outputs = run(replace(self.call, options=options), tuple(operands))
         return [
             self._combined(output, names) if names else output

@@ -63,8 +63,9 @@ class Partition:
     ) -> None:
         """With `out_given`, the result is also the last operand."""
         given = transforms.given(op, shapes)
-        self._options = transforms.named_options(op, options)
-        self.split = op.sharding(given, self._options) if op.sharding else Split({}, ())
+        self._option_names = op.option_names
+        named = transforms.named_options(op, options)
+        self.split = op.sharding(given, named) if op.sharding else Split({}, ())
         labels = (*self.split.results, *[()] * len(result_shapes))
         self.results = list(map(Labelled.of, result_shapes, labels))
         self.operands = [
@@ -146,17 +147,19 @@ class Partition:
         """Whether each device has one term of a result, or of an updated operand."""
         return label is not None and label not in written.labels and not self.split.has_caches
 
-    def local_options(self, shapes: Sequence[Shape]) -> Options:
+    def local_options(self, options: Options, shapes: Sequence[Shape]) -> Options:
         """For the shards of the operands that have these shapes."""
+        if not self.split.options:
+            return options
         sizes: dict[Label, Any] = {
             label: size
             for x, shape in zip(self.operands, shapes, strict=True)
             for label, size in zip(x.labels, shape, strict=True)
             if label is not None
         }
-        options = dict(self._options)
+        named = dict(zip(self._option_names, options, strict=True))
         for name, labels in self.split.options.items():
-            if (shape := options[name]) is not None:
+            if (shape := named[name]) is not None:
                 pairs = zip(Labelled.of(shape, labels).labels, shape, strict=True)
-                options[name] = tuple(sizes.get(label, size) for label, size in pairs)
-        return tuple(options.values())
+                named[name] = tuple(sizes.get(label, size) for label, size in pairs)
+        return tuple(named.values())

@@ -4,156 +4,96 @@ DTensor's `register_sharding` could not give an option the shape of a shard, and
 resharded copy of a cache. So each operator gets a handler, which leaves DTensor the collectives.
 """
 
-from functools import partial
-from typing import Any, NoReturn
+from functools import lru_cache, partial
+from typing import Any
 
 import torch
-from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
+from torch.distributed.tensor import DTensor, Replicate, Shard
 
 from warpfuse.adapters import torch_kernels as kernels
-from warpfuse.adapters.partition import Held, Labelled, Partition
 from warpfuse.adapters.torch_kernels import Overload
-from warpfuse.adapters.torch_placements import (
-    Placements,
-    joined,
-    lies_as,
-    replicated,
-    shard_of,
-    split_axes,
-)
+from warpfuse.adapters.torch_layout import Described, Layout
+from warpfuse.adapters.torch_placements import Placements, joined, replicated, shard_of
 from warpfuse.arrays import Array, Arrays, Options, Shape
 from warpfuse.declaration import DECLARED, Operator
 
+_remembered_layout = lru_cache(maxsize=1024)(Layout)
 
-class _Call:
-    """One call on DTensors. Every device checks and plans it alike, from the global shapes."""
 
-    def __init__(self, op: Operator, inputs: Arrays, options: Options, out: Array) -> None:
-        self.op, self.inputs, self.out = op, inputs, out
-        self.dtypes, shapes = kernels.result_types(op, inputs, options, out)
-        if out is not None and tuple(out.shape) != tuple(shapes[0]):
-            self.refuse(f"out has shape {tuple(out.shape)}; expected {tuple(shapes[0])}")
-        self.partition = Partition(op, kernels.shapes_of(inputs), options, shapes, out is not None)
+def _mesh_of(op: Operator, tensors: Arrays) -> Any:
+    named = zip((*op.input_names, "out"), tensors, strict=True)
+    (_, mesh), *others = ((name, x.device_mesh) for name, x in named if isinstance(x, DTensor))
+    for name, other in others:
+        if other is not mesh and other != mesh:
+            raise ValueError(f"{op.public_name}: {name} is on {other}; expected one mesh, {mesh}")
+    return mesh
 
-        self.given = [i for i, x in enumerate((*inputs, out)) if x is not None]
-        self.names = [(*op.input_names, "out")[i] for i in self.given]
-        self.written = [n for n, i in enumerate(self.given) if i in (*op.updated, len(inputs))]
-        tensors = [x for x in (*inputs, out) if x is not None]
-        self.mesh = next(x.device_mesh for x in tensors if isinstance(x, DTensor))
-        self.operands = [self._on_mesh(n, x) for n, x in enumerate(tensors)]
 
-        self.caches = self.written[: len(op.updated)] if self.partition.split.has_caches else []
-        held = [
-            Held(split_axes(x), x.dtype.itemsize, n in self.written, n in self.caches)
-            for n, x in enumerate(self.operands)
-        ]
-        self.plan = self.partition.plan(held, dict(enumerate(self.mesh.shape)), even=False)
-        self.wanted = [
-            self._placements(x, n in self.written) for n, x in enumerate(self.partition.operands)
-        ]
-        for n in self.written:
-            self._check_written(n)
-
-    def refuse(self, fault: str, kind: type[Exception] = ValueError) -> NoReturn:
-        raise kind(f"{self.op.public_name}: {fault}")
-
-    def _on_mesh(self, n: int, tensor: Array) -> Array:
-        name = self.names[n]
-        if isinstance(tensor, DTensor):
-            if tensor.device_mesh != self.mesh:
-                self.refuse(f"{name} is on {tensor.device_mesh}; expected one mesh, {self.mesh}")
-            return tensor
-        is_replicated = (
-            tensor.ndim == 0
-            or name in self.partition.split.plain
-            or DTensor._op_dispatcher._allow_implicit_replication
-        )
-        if n in self.written or not is_replicated:
-            self.refuse(
-                f"{name} is a plain tensor, beside a DTensor; expected a DTensor, such as "
-                "DTensor.from_local makes of a tensor that is the same on all devices",
-                TypeError,
-            )
-        return replicated(tensor, self.mesh)
-
-    def _placements(self, array: Labelled, is_written: bool) -> Placements:
-        def along(mesh_axis: int) -> Any:
-            label = self.plan.get(mesh_axis)
-            if (axis := array.axis_of(label)) is not None:
-                return Shard(axis)
-            is_term = is_written and self.partition.is_summed(array, label)
-            return Partial() if is_term else Replicate()
-
-        return [along(mesh_axis) for mesh_axis in range(self.mesh.ndim)]
-
-    def _check_written(self, n: int) -> None:
-        tensor = self.operands[n]
-        if lies_as(tensor, self.wanted[n]):
-            return
-        has = f"{self.names[n]} is written in place, and has placements {tuple(tensor.placements)}"
-        if n in self.caches:
-            self.refuse(
-                f"{has}; expected caches that are replicated, or sharded alike by whole groups of "
-                "heads or by rows that no table connects. To shard them by length, call this on "
-                "each device's own part, and join the results with merge_attention"
-            )
-        if not all(type(p) is Shard or p in (Replicate(), Partial()) for p in tensor.placements):
-            self.refuse(f"{has}; expected Shard, Replicate or a Partial sum")
-
-    def run(self, overload: Overload) -> Arrays:
-        if self.mesh.get_coordinate() is None:
-            return self._results_of_an_idle_device()
-        shards = list(map(shard_of, self.operands, self.wanted))
-        options = self.partition.local_options([shard.shape for shard in shards])
-        *inputs, out = map(
-            dict(zip(self.given, shards, strict=True)).get, range(len(self.inputs) + 1)
-        )
-        returned = kernels.listed(overload(*inputs, *options, *kernels.listed(out)))
-        for n in self.written:
-            self._store(self.operands[n], shards[n], self.wanted[n])
-        return tuple(map(self._result, returned, self.partition.results))
-
-    def _store(self, target: Array, shard: Array, placements: Placements) -> None:
-        if not lies_as(target, placements):
-            written = joined(shard.contiguous(), self.mesh, placements, target.shape)
-            target.to_local().copy_(shard_of(written, target.placements))
-        torch.autograd.graph.increment_version(target)
-
-    def _result(self, shard: Array, result: Labelled) -> Array:
-        placements = self._placements(result, is_written=True)
-        merge = self.partition.split.merge
-        if merge is not None and any(p.is_partial() for p in placements):
-            shard = merge(self._parts(shard, placements, result.shape))
-            placements = [Replicate() if p.is_partial() else p for p in placements]
-        return joined(shard, self.mesh, placements, result.shape)
-
-    def _parts(self, shard: Array, placements: Placements, shape: Shape) -> Array:
-        """The results of all devices that share this part of the result, along a new axis 0."""
-        count, apart, together = 1, [], []
-        for size, placement in zip(self.mesh.shape, placements, strict=True):
-            kept = Shard(placement.dim + 1) if placement.is_shard() else Replicate()
-            count *= size if placement.is_partial() else 1
-            apart.append(Shard(0) if placement.is_partial() else kept)
-            together.append(kept)
-        return shard_of(joined(shard[None], self.mesh, apart, (count, *shape)), together)
-
-    def _results_of_an_idle_device(self) -> Arrays:
-        """One that is not in the mesh."""
-        like = self.operands[0].to_local()
-        return tuple(
-            self._idle_result(like.new_empty(0, dtype=dtype), result)
-            for dtype, result in zip(self.dtypes, self.partition.results, strict=True)
-            if self.out is None
-        )
-
-    def _idle_result(self, nothing: Array, result: Labelled) -> Array:
-        is_summed = self.partition.split.merge is None
-        return joined(nothing, self.mesh, self._placements(result, is_summed), result.shape)
+def _layout(op: Operator, tensors: Arrays, options: Options, mesh: Any) -> Layout:
+    described = tuple(
+        None if x is None else Described(x.shape, x.dtype, getattr(x, "placements", None))
+        for x in tensors
+    )
+    options = tuple(tuple(value) if isinstance(value, list) else value for value in options)
+    call = op, described, options, mesh.shape, DTensor._op_dispatcher._allow_implicit_replication
+    # A tracer's shards are of another type, and their sizes may be symbols, which make no key.
+    first = next(x for x in tensors if isinstance(x, DTensor))
+    return _remembered_layout(*call) if type(first.to_local()) is torch.Tensor else Layout(*call)
 
 
 def _run(op: Operator, overload: Overload, *arguments: Any) -> Any:
-    results = _Call(op, *kernels.split(op, arguments)).run(overload)
-    return kernels.as_returned(op, results)
+    inputs, options, out = kernels.split(op, arguments)
+    tensors = [*inputs, out]
+    mesh = _mesh_of(op, (*inputs, out))
+    layout = _layout(op, (*inputs, out), options, mesh)
+    operands = [tensors[i] for i in layout.given]
+    if mesh.get_coordinate() is None:
+        nothing = [torch.empty(0, dtype=dtype, device=mesh.device_type) for dtype in layout.dtypes]
+        return _returned(op, layout, mesh, nothing if out is None else [])
+
+    shards = []
+    for i, x, placements, moves in zip(
+        layout.given, operands, layout.operands, layout.moves, strict=True
+    ):
+        if moves:
+            tensors[i] = shard_of(x if isinstance(x, DTensor) else replicated(x, mesh), placements)
+        elif isinstance(x, DTensor):
+            tensors[i] = x.to_local()
+        shards.append(tensors[i])
+    options = layout.partition.local_options(options, [shard.shape for shard in shards])
+    returned = overload(*tensors[:-1], *options, *kernels.listed(tensors[-1]))
+
+    for n in layout.written:
+        if layout.moves[n]:
+            new = joined(shards[n].contiguous(), mesh, layout.operands[n], operands[n].shape)
+            operands[n].to_local().copy_(shard_of(new, operands[n].placements))
+        torch.autograd.graph.increment_version(operands[n])
+    return _returned(op, layout, mesh, kernels.listed(returned))
+
+
+def _returned(op: Operator, layout: Layout, mesh: Any, shards: Any) -> Any:
+    """A schema's stand-ins for the results that were not asked for are made anew."""
+    merge, results = layout.partition.split.merge, []
+    for shard, placements, result in zip(
+        shards, layout.results, layout.partition.results, strict=False
+    ):
+        if merge is not None and any(p.is_partial() for p in placements):
+            if mesh.get_coordinate() is not None:
+                shard = merge(_parts(shard, mesh, placements, result.shape))
+            placements = [Replicate() if p.is_partial() else p for p in placements]
+        results.append(joined(shard, mesh, placements, result.shape))
+    return kernels.as_returned(op, tuple(results))
+
+
+def _parts(shard: Array, mesh: Any, placements: Placements, shape: Shape) -> Array:
+    """The results of all devices that share this part of the result, along a new axis 0."""
+    count, apart, together = 1, [], []
+    for size, placement in zip(mesh.shape, placements, strict=True):
+        kept = Shard(placement.dim + 1) if placement.is_shard() else Replicate()
+        count *= size if placement.is_partial() else 1
+        apart.append(Shard(0) if placement.is_partial() else kept)
+        together.append(kept)
+    return shard_of(joined(shard[None], mesh, apart, (count, *shape)), together)
 
 
 def _refuse_gradient(grad: Array, shape: Shape, *rest: Any) -> Array:

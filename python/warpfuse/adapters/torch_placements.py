@@ -12,21 +12,19 @@ from warpfuse.arrays import Array, Arrays, Shape
 Placements: TypeAlias = Sequence[Any]
 
 
-def split_axes(tensor: Array) -> dict[int, int]:
-    """For each mesh axis that cuts the tensor into plain shards, the axis that it cuts."""
-    return {axis: p.dim for axis, p in enumerate(tensor.placements) if type(p) is Shard}
+def split_axes(placements: Placements) -> dict[int, int]:
+    """For each mesh axis that cuts a tensor into plain shards, the axis that it cuts."""
+    return {axis: p.dim for axis, p in enumerate(placements) if type(p) is Shard}
 
 
-def lies_as(tensor: Array, placements: Placements) -> bool:
+def are_alike(first: Placements, second: Placements, mesh_shape: Shape) -> bool:
     """Along a mesh axis of one device, all placements are the same."""
-    triples = zip(tensor.placements, placements, tensor.device_mesh.shape, strict=True)
-    return all(own == wanted or count == 1 for own, wanted, count in triples)
+    triples = zip(first, second, mesh_shape, strict=True)
+    return all(one == other or count == 1 for one, other, count in triples)
 
 
 def shard_of(tensor: Array, placements: Placements) -> Array:
-    """This device's part: the tensor's own memory, if it already lies that way."""
-    if lies_as(tensor, placements):
-        return tensor.to_local()
+    """This device's part of the tensor, once it lies that way."""
     pairs = enumerate(zip(tensor.placements, placements, strict=True))
     new_sums = [axis for axis, (own, wanted) in pairs if wanted.is_partial() and own != wanted]
     whole = [Replicate() if axis in new_sums else p for axis, p in enumerate(placements)]
@@ -65,7 +63,7 @@ def with_trained_replicated(inputs: Arrays) -> Arrays:
 
 def reshape(tensor: Array, shape: Shape) -> Array:
     """DTensor's own refuses to gather an axis whose shards would not stay shards."""
-    axes, placements = split_axes(tensor), list(tensor.placements)
+    axes, placements = split_axes(tensor.placements), list(tensor.placements)
     for mesh_axis, axis in axes.items():
         count = math.prod(tensor.device_mesh.size(a) for a in axes if axes[a] == axis)
         size, before = tensor.shape[axis], math.prod(tensor.shape[:axis])
@@ -74,6 +72,6 @@ def reshape(tensor: Array, shape: Shape) -> Array:
             for i, new in enumerate(shape)
         ):
             placements[mesh_axis] = Replicate()
-    if not lies_as(tensor, placements):
+    if not are_alike(tensor.placements, placements, tensor.device_mesh.shape):
         tensor = tensor.redistribute(placements=placements)
     return tensor.reshape(shape)

@@ -275,6 +275,16 @@ def test_a_cache_that_cannot_be_appended_to_in_place_is_refused(mesh, name, n, a
     assert_all_same(tensors[1:3], map(BACKEND.array, operands[1:3]))
 
 
+def test_calls_that_differ_only_in_an_option_are_planned_apart(mesh, rng):
+    x = rng.standard_normal((4, 4))
+    tensor = on(mesh, x, 0)
+    for axis in (0, 1, 0):
+        assert_same(whole(wf.cumsum(tensor, axis)), wf.cumsum(x, axis))
+    for shape in ((4, 1), (1, 4)):
+        found = wf.softmax_backward(tensor, tensor, bias_shapes=[shape])
+        assert_same(whole(found[1]), wf.softmax_backward(x, x, bias_shapes=[shape])[1])
+
+
 def test_faults_are_told_in_global_terms(mesh):
     x, plain = on(mesh, np.ones((4, 3)), 0), BACKEND.array(np.ones(3))
     with pytest.raises(ValueError, match=r"softmax: .*\(4, 3\)"):
