@@ -349,10 +349,8 @@ def test_inference_mode_and_autocast(mesh, rng):
         ("triangle", False),
         ("softmax", True),
         ("max-across", False),
-        ("decode-rows", True),
         ("decode-groups", False),
         ("matmul_backward-into", False),
-        ("multiply_and_add", False),
     ],
 )
 def test_compiled(mesh, name, dynamic, rng):

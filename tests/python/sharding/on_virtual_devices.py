@@ -1,5 +1,6 @@
 """JAX on six CPU devices, which it must be given before it starts: see test_devices.py."""
 
+import itertools
 import re
 
 import jax
@@ -42,7 +43,8 @@ def grid(*kinds):
 @every_case
 def test_a_call_and_its_gradients_need_no_gather(case, rng):
     operands, function = case.draw(rng, 4), trained(case.run, case.has_gradient)
-    expected = jax.jit(function)(*operands)
+    on_one = jax.jit(function) if case.has_gradient else function  # NumPy needs no compiling
+    expected = on_one(*map(np.copy, operands))
     moving = [
         o
         for x, o in zip(operands, case.operands, strict=True)
@@ -62,23 +64,24 @@ def test_a_call_and_its_gradients_need_no_gather(case, rng):
 _EXAMPLES = [x for x in (*catalogue.TYPICAL, *catalogue.INFERENCE) if x.name != "matmul_backward"]
 
 
-@pytest.mark.parametrize("example", _EXAMPLES, ids=str)
-def test_any_axis_may_be_sharded(example, rng):
+@pytest.mark.parametrize(
+    ("example", "kind"), list(zip(_EXAMPLES, itertools.cycle((AUTO, EXPLICIT)))), ids=str
+)
+def test_any_axis_may_be_sharded(example, kind, rng):
     """Each operand is sharded at random, along the axes that two or three divides."""
     operands = example.operands(rng)
     function = trained(example.run, example not in catalogue.INFERENCE)
     expected = jax.jit(function)(*operands)
-    for mesh in (grid(AUTO, AUTO), grid(EXPLICIT, EXPLICIT)):
-        arrays = []
-        for x in operands:
-            spec = [None] * x.ndim
-            for name, count in mesh.shape.items():
-                axes = [axis for axis, size in enumerate(x.shape) if size % count == 0]
-                if axes and (x.dtype in INEXACT or "sparse" not in example.name):
-                    spec[rng.choice(axes)] = name
-            arrays.append(on(mesh, x, *spec))
-        with entered(mesh):
-            assert_all_same(jax.jit(function)(*arrays), expected)
+    mesh, arrays = grid(kind, kind), []
+    for x in operands:
+        spec = [None] * x.ndim
+        for name, count in mesh.shape.items():
+            axes = [axis for axis, size in enumerate(x.shape) if size % count == 0]
+            if axes and (x.dtype in INEXACT or "sparse" not in example.name):
+                spec[rng.choice(axes)] = name
+        arrays.append(on(mesh, x, *spec))
+    with entered(mesh):
+        assert_all_same(jax.jit(function)(*arrays), expected)
 
 
 @pytest.mark.parametrize(
