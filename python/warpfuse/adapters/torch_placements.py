@@ -72,6 +72,6 @@ def reshape(tensor: Array, shape: Shape) -> Array:
             for i, new in enumerate(shape)
         ):
             placements[mesh_axis] = Replicate()
-    if not are_alike(tensor.placements, placements, tensor.device_mesh.shape):
+    if tuple(placements) != tensor.placements:
         tensor = tensor.redistribute(placements=placements)
     return tensor.reshape(shape)

@@ -206,6 +206,14 @@ def test_a_mesh_axis_of_one_device_splits_nothing(mesh, rng):
     assert_all_same(case.run(*tensors), on_one_device(case.run, operands, False))
 
 
+def test_a_gradient_flattens_an_axis_that_one_device_splits(mesh, rng):
+    tall = init_device_mesh(DEVICE, (1, RANKS))
+    operands = rng.standard_normal((3, 4)), rng.integers(0, 4, (2, 5))
+    run = lambda x, indices: [wf.take(x, indices)]  # noqa: E731
+    found = trained(run, [on(tall, operands[0], None, 0), on(tall, operands[1], 1)], like_result)
+    assert_all_same(found, on_one_device(run, operands))
+
+
 def test_partial_inputs_are_reduced_first(mesh, rng):
     x, bias = rng.standard_normal((2, 4, 3))
     terms = DTensor.from_local(BACKEND.array(x * (RANK + 1)), mesh, [Partial()])
