@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 from common.inputs import positive
-from common.ranks import joined, parser_for, say, verdict
+from common.ranks import described, joined, parser_for, say, verdict
 from torch.distributed.tensor import DTensor, Shard
 
 import warpfuse as wf
@@ -80,7 +80,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             )
             lengths += 1
 
-        say(f"{total} slots on {mesh.size()} ranks ({device}).")
+        say(f"{total} slots on {described(mesh)}.")
         say(f"In {args.steps} steps, rows of {starts} tokens grew to {lengths.tolist()}.")
         sent = sum(part.nbytes for part in parts)
         say(f"A rank holds {caches.nbytes:,} bytes of cache, and sends {sent:,} a step.")

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 from common.inputs import positive
-from common.ranks import joined, parser_for, say, verdict
+from common.ranks import described, joined, parser_for, say, verdict
 from torch.distributed.tensor import DTensor, Shard, distribute_tensor
 
 import warpfuse as wf
@@ -56,7 +56,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             heat, expected = product(own_rows, heat), whole @ expected
 
         total, peak = wf.sum(heat).full_tensor(), wf.max(heat).full_tensor()
-        say(f"{len(cells)} rows on {mesh.size()} ranks ({mesh.device_type}).")
+        say(f"{len(cells)} rows on {described(mesh)}.")
         say(f"The first rank has {own_rows.nnz} of {whole.nnz} entries.")
         say(f"After {args.steps} steps the heat adds up to {total:.4f}, and peaks at {peak:.4f}.")
         return verdict({"temperatures": (heat.full_tensor(), expected)}, tolerance=1e-4)

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 from common.inputs import positive
-from common.ranks import joined, parser_for, say, verdict
+from common.ranks import described, joined, parser_for, say, verdict
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.debug import CommDebugMode
 
@@ -50,7 +50,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             found = step(*rows, shared)
             found[-1] = found[-1].redistribute(placements=[Replicate()])
 
-        say(f"{n} rows on {mesh.size()} ranks ({mesh.device_type}).")
+        say(f"{n} rows on {described(mesh)}.")
         say(f"The first rank has {tuple(found[0].to_local().shape)} of out's {tuple(q.shape)}.")
         counts = [f"{count} {op.__name__}" for op, count in communication.get_comm_counts().items()]
         say(f"Collectives, forward and backward: {', '.join(counts) or 'none'}.")

@@ -44,6 +44,10 @@ def joined(parser: argparse.ArgumentParser, device: str | None) -> Iterator[Any]
         dist.destroy_process_group()
 
 
+def described(mesh: Any) -> str:
+    return f"{mesh.size()} {'rank' if mesh.size() == 1 else 'ranks'} ({mesh.device_type})"
+
+
 def say(text: str) -> None:
     if dist.get_rank() == 0:
         print(text, flush=True)

@@ -17,17 +17,16 @@ HERE = Path(__file__).parent
 PATIENCE_SECONDS = 1200
 
 
-def run_together(module, folder, settings, *options):
+def run_together(module, folder, settings):
     """One pytest for each of `settings`. When one fails, the others would wait for it in vain."""
     command = [sys.executable, "-m", "pytest", "-xq", "-p", "no:cacheprovider", HERE / module]
     logs = [folder / f"{n}.log" for n in range(len(settings))]
+    shared = os.environ | {"PYTEST_ADDOPTS": ""}
     with contextlib.ExitStack() as stack:
         processes = []
         for log, own in zip(logs, settings, strict=True):
             output = stack.enter_context(log.open("w"))
-            process = subprocess.Popen(
-                [*command, *options], env=os.environ | own, stdout=output, stderr=output
-            )
+            process = subprocess.Popen(command, env=shared | own, stdout=output, stderr=output)
             processes.append(stack.enter_context(process))
             stack.callback(process.kill)
         deadline = time.monotonic() + PATIENCE_SECONDS
