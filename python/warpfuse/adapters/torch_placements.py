@@ -73,5 +73,7 @@ def reshape(tensor: Array, shape: Shape) -> Array:
         ):
             placements[mesh_axis] = Replicate()
     if tuple(placements) != tensor.placements:
-        tensor = tensor.redistribute(placements=placements)
+        # Uneven shards are gathered with gaps, which the DTensor's strides do not show.
+        gathered = tensor.redistribute(placements=placements)
+        tensor = gathered.clone(memory_format=torch.contiguous_format)
     return tensor.reshape(shape)
