@@ -87,6 +87,14 @@ void visit_float(DType dtype, const F& f) {
   });
 }
 
+/// The same for a real or complex dtype.
+template <class F>
+void visit_inexact(DType dtype, F&& f) {
+  visit_stored(dtype, [&]<class Stored>(Tag<Stored> tag) {
+    if constexpr (!std::is_integral_v<Stored>) f(tag);
+  });
+}
+
 /// The same for a dtype that kernels compute in.
 template <class F>
 void visit_computed(DType dtype, F&& f) {

@@ -41,4 +41,8 @@ inline Operand operand(const View& view) {
           view.negated};
 }
 
+inline Operand operand_if_given(const View* view) {
+  return view != nullptr ? operand(*view) : Operand{};
+}
+
 }  // namespace warpfuse

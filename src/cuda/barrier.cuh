@@ -1,4 +1,4 @@
-// Hopper: a barrier in shared memory that counts threads' arrivals and the bytes of copies.
+// Barriers for some of a block's threads.
 #pragma once
 
 #include <cstdint>
@@ -7,9 +7,21 @@
 
 namespace warpfuse::cuda {
 
+/// Waits until `Threads` have reached a numbered barrier, by this or by `arrive_at`.
+template <int Threads>
+__device__ __forceinline__ void sync_at(int barrier) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "n"(Threads) : "memory");
+}
+
+template <int Threads>
+__device__ __forceinline__ void arrive_at(int barrier) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "n"(Threads) : "memory");
+}
+
 #if __CUDA_ARCH__ >= 900
 
-/// A *phase* ends once all arrivals are in, and all bytes that they announced.
+/// In shared memory. It counts threads' arrivals and the bytes of copies. A *phase* ends once all
+/// arrivals are in, and all bytes that they announced.
 class Barrier {
  public:
   /// By one thread. Two lanes must not open one each: synccheck miscounts them, and kills the

@@ -110,8 +110,6 @@ bool has_context() {
   return get_current(&context) == CUDA_SUCCESS && context != nullptr;
 }
 
-cudaStream_t stream_of(const Context& context) { return static_cast<cudaStream_t>(context.stream); }
-
 }  // namespace
 
 DeviceTraits traits_of(Device device) {

@@ -38,7 +38,7 @@ class DeviceGuard {
 void* allocate_on_stream(const Context& context, std::size_t bytes);
 void release_on_stream(const Context& context, void* memory) noexcept;
 
-/// Waits for the stream, so it is only for WARPFUSE_CHECK.
+/// Waits for the stream.
 void read_back(const Context& context, void* host, const void* device, std::size_t bytes);
 
 }  // namespace warpfuse::cuda

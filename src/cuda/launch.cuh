@@ -9,6 +9,7 @@
 
 #include <cstdint>
 #include <limits>
+#include <utility>
 
 #include "cuda/device.hpp"
 #include "cuda/status.cuh"
@@ -63,18 +64,22 @@ struct Grid {
   int shared_percent = 0;
 };
 
-/// For each thread.
+/// For each of its threads. The last answer is kept, since asking is slow.
 template <class Params>
 int registers_of(void (*kernel)(Params)) {
-  cudaFuncAttributes attributes{};
-  check(cudaFuncGetAttributes(&attributes, kernel), "read a kernel's attributes");
-  return attributes.numRegs;
+  thread_local std::pair<void (*)(Params), int> last{};
+  if (last.first != kernel) {
+    cudaFuncAttributes attributes{};
+    check(cudaFuncGetAttributes(&attributes, kernel), "read a kernel's attributes");
+    last = {kernel, attributes.numRegs};
+  }
+  return last.second;
 }
 
 class Launcher {
  public:
   explicit Launcher(const Context& context)
-      : stream_(static_cast<cudaStream_t>(context.stream)), traits_(traits_of(context.device)) {}
+      : stream_(stream_of(context)), traits_(traits_of(context.device)) {}
 
   [[nodiscard]] DeviceTraits traits() const { return traits_; }
 

@@ -14,7 +14,7 @@ KeyedValues<Key, Value> sorted_by_key(const Context& context, KeyedValues<Key, V
   std::size_t bytes = 0;
   const auto sort = [&](void* scratch) {
     check(cub::DeviceRadixSort::SortPairs(scratch, bytes, keys, values, static_cast<Value>(count),
-                                          0, key_bits, static_cast<cudaStream_t>(context.stream)),
+                                          0, key_bits, stream_of(context)),
           "sort indices");
   };
   sort(nullptr);  // only sets `bytes`

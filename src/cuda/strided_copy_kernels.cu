@@ -35,7 +35,7 @@ struct LinesParams {
 template <class Bits>
 __global__ void __launch_bounds__(kBlock)
 copy_lines(const __grid_constant__ LinesParams p) {
-  constexpr int kWidth = kPackBytes / sizeof(Bits);
+  constexpr int kWidth = kPackWidth<Bits>;
   using Elements = Pack<Bits, kWidth>;
   struct Piece {
     Bits* to;
@@ -90,7 +90,7 @@ copy_lines(const __grid_constant__ LinesParams p) {
 
 template <class Bits>
 void launch_lines(const Context& context, const StridedCopy& copy) {
-  constexpr int kWidth = kPackBytes / sizeof(Bits);
+  constexpr int kWidth = kPackWidth<Bits>;
   const Loop outer = outer_dims(copy.loop);
   const bool aligned =
       reinterpret_cast<std::uintptr_t>(copy.to.data) % kPackBytes == 0 &&

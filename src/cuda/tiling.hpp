@@ -22,6 +22,14 @@ inline constexpr int kMaxCluster = 16;
 /// The widest access that a thread can make.
 inline constexpr int kPackBytes = 16;
 constexpr int pack_width(DType stored) { return kPackBytes / itemsize(stored); }
+template <class Stored>
+inline constexpr int kPackWidth = kPackBytes / sizeof(Stored);
+
+/// The least that memory moves at once.
+inline constexpr int kSectorBytes = 32;
+
+/// Some plans are made for an H100 whatever the card, so that scratch is known without asking it.
+inline constexpr int kPlannedMultiprocessors = 132;
 
 /// Packed kernels index at most this many dimensions, which keeps their parameters small.
 inline constexpr int kPackedRank = 3;
@@ -97,21 +105,5 @@ class Tiling {
   std::int64_t slots_;
   Divisor per_run_;
 };
-
-/// Whether an operand is `dtype` and can move in aligned packs of `width` along `run`, wherever
-/// the `outer` loops place that run.
-inline bool packs_along(const Operand& operand, int slot, DType dtype, int width, const Dim& run,
-                        std::initializer_list<Loop> outer) {
-  const auto pack_bytes = static_cast<std::uintptr_t>(width) * itemsize(dtype);
-  if (operand.dtype != dtype || operand.negated || run.strides[slot] != 1 || run.size < width ||
-      reinterpret_cast<std::uintptr_t>(operand.data) % pack_bytes != 0) {
-    return false;
-  }
-  return std::all_of(outer.begin(), outer.end(), [&](const Loop& loop) {
-    return loop.size() <= kPackedRank && std::all_of(loop.begin(), loop.end(), [&](const Dim& dim) {
-             return dim.strides[slot] % width == 0;
-           });
-  });
-}
 
 }  // namespace warpfuse::cuda

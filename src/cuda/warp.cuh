@@ -19,10 +19,21 @@ __device__ __forceinline__ T shuffle_words(T value, Shuffle shuffle) {
   return __builtin_bit_cast(T, words);
 }
 
+/// From a lane of this thread's group of `lanes`.
 template <class T>
-__device__ __forceinline__ T shuffle(T value, int lane) {
-  return shuffle_words(value, [=](unsigned word) { return __shfl_sync(kAllLanes, word, lane); });
+__device__ __forceinline__ T shuffle(T value, int lane, int lanes = kWarp) {
+  return shuffle_words(value,
+                       [=](unsigned word) { return __shfl_sync(kAllLanes, word, lane, lanes); });
 }
+
+/// Tells the compiler that a warp's lanes agree on a value.
+template <class T>
+__device__ __forceinline__ T uniform(T value) {
+  return shuffle(value, 0);
+}
+
+__device__ __forceinline__ int lane_index() { return threadIdx.x % kWarp; }
+__device__ __forceinline__ int warp_index() { return uniform(threadIdx.x / kWarp); }
 
 template <class T>
 __device__ __forceinline__ T shuffle_down(T value, int delta) {
@@ -34,13 +45,6 @@ template <class T>
 __device__ __forceinline__ T shuffle_up(T value, int delta) {
   return shuffle_words(value,
                        [=](unsigned word) { return __shfl_up_sync(kAllLanes, word, delta); });
-}
-
-/// From the last lane of each group of `lanes`.
-template <class T>
-__device__ __forceinline__ T shuffle_last(T value, int lanes) {
-  return shuffle_words(
-      value, [=](unsigned word) { return __shfl_sync(kAllLanes, word, lanes - 1, lanes); });
 }
 
 template <class T>

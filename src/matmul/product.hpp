@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "core/complex.hpp"
+#include "core/element.hpp"
 #include "core/loop.hpp"
 #include "core/operand.hpp"
 #include "warpfuse/matmul.hpp"
@@ -44,6 +45,25 @@ struct Product {
     return slot == kOut ? out : slot == kA ? a : b;
   }
 };
+
+/// A real factor leaves the two parts apart, so that an infinite one spoils only itself.
+template <class T>
+WARPFUSE_SHARED T scaled(T factor, T value) {
+  if constexpr (kIsComplex<T>) {
+    if (factor.im == 0) return {factor.re * value.re, factor.re * value.im};
+  }
+  return factor * value;
+}
+
+/// Alpha or beta in the arithmetic's type.
+template <class T>
+T number_as(Complex<double> number) {
+  if constexpr (kIsComplex<T>) {
+    return convert<T>(number);
+  } else {
+    return static_cast<T>(number.re);
+  }
+}
 
 /// Of a [..., M, K] and b [..., K, N] into out [..., M, N], which the caller has checked. Along a
 /// batch axis that `out` lacks, or where its size is 1, the products are summed.

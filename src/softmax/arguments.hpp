@@ -9,10 +9,6 @@
 
 namespace warpfuse::softmax_family {
 
-inline Operand operand_if_given(const View* view) {
-  return view != nullptr ? operand(*view) : Operand{};
-}
-
 /// The arguments that say what a row is. Returns the axis, counted from 0.
 int check_rows(const Checks& checks, Named x, const std::optional<View>& mask, double scale,
                std::int64_t axis);

@@ -20,7 +20,7 @@ struct PartialSums {
   std::int64_t stride;
 };
 
-/// Adds the parts in a fixed order, and rounds once. No parts give zeros.
+/// Adds the parts in a fixed order, and rounds once.
 void add_up(const Context& context, const PartialSums& sums);
 
 /// What `add_up` itself needs, beside the parts.

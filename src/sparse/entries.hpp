@@ -8,6 +8,9 @@
 
 namespace warpfuse::sparse_family {
 
+/// The fewest bytes for indices up to `largest`.
+constexpr int index_width(std::int64_t largest) { return largest <= INT32_MAX ? 4 : 8; }
+
 using sparse::Format;
 
 /// One comparison: a negative index is a huge unsigned one.

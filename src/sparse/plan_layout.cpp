@@ -12,8 +12,6 @@ namespace {
 /// Up to this many items, finding cuts at each call would cost a product too much of its time.
 constexpr std::int64_t kItemsThatKeepCuts = std::int64_t{1} << 16;
 
-int width_to_count(std::int64_t count) { return count < std::int64_t{1} << 31 ? 4 : 8; }
-
 std::int64_t padded_bytes(const Section& section) {
   return round_up(section.bytes(), kPlanAlignment);
 }
@@ -35,7 +33,7 @@ std::optional<Window> window_for(const PlanLayout& layout, const sparse::Survey&
 
 /// For columns that no window holds.
 int whole_column_width(const PlanLayout& layout, const Entries& entries, bool checked) {
-  const int needed = width_to_count(layout.column_count);
+  const int needed = index_width(layout.column_count);
   if (layout.order.kept()) return needed;
   const int given = (layout.transposed ? entries.rows : entries.columns).width;
   return checked && needed < given ? needed : 0;
@@ -80,10 +78,10 @@ PlanLayout plan_layout(const Entries& entries, const sparse::Survey& survey, boo
 
   const std::int64_t count = entries.count;
   if (entries.format == Format::coo || transpose) {
-    layout.starts = {layout.row_count + 1, width_to_count(count)};
+    layout.starts = {layout.row_count + 1, index_width(count)};
   }
   if (needs_sorting(entries.format, survey, transpose)) {
-    layout.order = {count, width_to_count(count)};
+    layout.order = {count, index_width(count)};
   }
   const std::optional<Window> window = window_for(layout, survey);
   layout.window = window.value_or(Window{});

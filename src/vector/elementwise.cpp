@@ -49,7 +49,7 @@ void add_scaled(const Context& context, const View& x, const View& y, const View
                                 .out = operand(x),
                                 .x = operand(x),
                                 .y = operand(y),
-                                .factor = factor != nullptr ? operand(*factor) : Operand{},
+                                .factor = operand_if_given(factor),
                                 .constant = constant,
                                 .loop = loop_over(x, x, &y, factor)});
 }

@@ -227,15 +227,12 @@ class SegmentAdder {
 /// Steps 3 and 4, as calls of `pass(adder, loop)`.
 template <class Pass>
 void add_segments(const Scatter& problem, Entries sorted, void* totals, const Pass& pass) {
-  visit_stored(problem.values.dtype, [&]<class Stored>(Tag<Stored>) {
-    if constexpr (!std::is_integral_v<Stored>) {
-      const auto run = [&](int level) {
-        pass(SegmentAdder<Stored>(problem, sorted, totals, level), problem.loop_at(level));
-      };
-      for (int level = 1; problem.axis.size >> (level * Scatter::kGroupLog2) > 0; ++level)
-        run(level);
-      run(0);
-    }
+  visit_inexact(problem.values.dtype, [&]<class Stored>(Tag<Stored>) {
+    const auto run = [&](int level) {
+      pass(SegmentAdder<Stored>(problem, sorted, totals, level), problem.loop_at(level));
+    };
+    for (int level = 1; problem.axis.size >> (level * Scatter::kGroupLog2) > 0; ++level) run(level);
+    run(0);
   });
 }
 

@@ -9,7 +9,7 @@ namespace warpfuse::cuda::decoding {
 /// in different banks. An interleaved tile holds each pack of all 16 rows together, like its cache.
 template <class Stored, int Dim>
 struct Tile {
-  static constexpr int kWidth = kPackBytes / sizeof(Stored);
+  static constexpr int kWidth = kPackWidth<Stored>;
   static constexpr int kPacks = Dim / kWidth;
   static constexpr int kBytes = kTileKeys * kPacks * kPackBytes;
 

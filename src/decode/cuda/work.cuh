@@ -78,12 +78,6 @@ struct Query {
   int head;
 };
 
-__device__ __forceinline__ int lane_index() { return threadIdx.x % kWarp; }
-/// The shuffle tells the compiler that all lanes agree.
-__device__ __forceinline__ int warp_index() {
-  return __shfl_sync(kAllLanes, threadIdx.x / kWarp, 0);
-}
-
 __device__ __forceinline__ Assignment assignment_of(const Plan& plan, int unit, int chunk) {
   const auto [row, kv_head] = plan.by_kv_heads.divide(unit);
   return {row, kv_head, chunk};

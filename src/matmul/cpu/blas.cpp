@@ -164,8 +164,8 @@ BlasThreads::~BlasThreads() {
 }
 
 void multiply_with_blas(const Block& block) {
-  const auto alpha = factor_as<Complex<float>>(block.alpha);
-  const auto beta = factor_as<Complex<float>>(block.beta);
+  const auto alpha = number_as<Complex<float>>(block.alpha);
+  const auto beta = number_as<Complex<float>>(block.beta);
   switch (block.operands[kOut].dtype) {
     case DType::f32:
       return call(warpfuse_cblas_sgemm, block, alpha.re, beta.re);

@@ -9,6 +9,7 @@
 
 namespace warpfuse::cpu::matmul {
 
+using matmul_family::number_as;
 using matmul_family::Product;
 using Slot = Product::Slot;
 using enum Product::Slot;
@@ -36,15 +37,5 @@ struct Block {
 
   [[nodiscard]] bool reads_out() const { return beta.re != 0 || beta.im != 0; }
 };
-
-/// A block's alpha or beta as a T.
-template <class T>
-T factor_as(Complex<double> factor) {
-  if constexpr (kIsComplex<T>) {
-    return convert<T>(factor);
-  } else {
-    return static_cast<T>(factor.re);
-  }
-}
 
 }  // namespace warpfuse::cpu::matmul

@@ -18,14 +18,7 @@ namespace {
 /// Independent sums for each row of a, which hide the latency of an addition.
 constexpr int kChains = 4;
 
-/// A real factor scales each part alone, so that an infinite one does not make the other NaN.
-template <class T>
-HWY_INLINE T scaled(T value, T factor) {
-  if constexpr (kIsComplex<T>) {
-    if (factor.im == 0) return {value.re * factor.re, value.im * factor.re};
-  }
-  return value * factor;
-}
+using matmul_family::scaled;
 
 template <class T>
 struct Dot {
@@ -101,8 +94,8 @@ template <class Stored, int kRows, int kColumns>
 HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const Block& given) {
   using T = Computed<Stored>;
   const Block block = given;  // stores to out cannot alias a copy
-  const T alpha = factor_as<T>(block.alpha);
-  const T beta = factor_as<T>(block.beta);
+  const T alpha = number_as<T>(block.alpha);
+  const T beta = number_as<T>(block.beta);
   const bool reads_out = block.reads_out();
   Prefetcher prefetcher(
       block, 0, block.columns.size,
@@ -140,8 +133,8 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const Block& given) {
           if (row + r >= block.rows.size || column + c >= block.columns.size) continue;
           T& to = out[(row + r) * block.rows.strides[kOut] +
                       (column + c) * block.columns.strides[kOut]];
-          const T product = scaled(sums.at(r, c).total(block), alpha);
-          to = reads_out ? product + scaled(to, beta) : product;
+          const T product = scaled(alpha, sums.at(r, c).total(block));
+          to = reads_out ? product + scaled(beta, to) : product;
         }
       }
     }

@@ -27,7 +27,7 @@ void multiply_narrow(const Block& given) {
   const hn::CappedTag<T, kLanes> tag;
   using Vec = hn::Vec<decltype(tag)>;
   const Block block = given;  // stores to out cannot alias a copy
-  const T alpha = factor_as<T>(block.alpha);
+  const T alpha = number_as<T>(block.alpha);
   const std::int64_t last_row = block.rows.size - kRows;
   const auto column_of = [&](int v) {
     return v + 1 < kVectors || v == 0 ? v * kLanes : block.columns.size - kLanes;

@@ -23,8 +23,8 @@ class Finisher {
   using Vec = typename S::Vec;
 
   explicit HWY_INLINE Finisher(const Block& block)
-      : alpha_(factor_as<T>(block.alpha)),
-        beta_(factor_as<T>(block.beta)),
+      : alpha_(number_as<T>(block.alpha)),
+        beta_(number_as<T>(block.beta)),
         // a·conj(b) is conj(conj(a)·b).
         cross_signs_(S::cross_signs(block.operands[kA].conjugate != block.operands[kB].conjugate)),
         final_signs_(hn::OddEven(hn::Set(S::kTag, block.operands[kB].conjugate ? -1 : 1),

@@ -80,9 +80,7 @@ class FirstElements {
 template <class Make>
 Multiply kernel_for(DType dtype, const Make& make) {
   Multiply kernel = nullptr;
-  visit_stored(dtype, [&]<class Stored>(Tag<Stored> tag) {
-    if constexpr (!std::is_integral_v<Stored>) kernel = make(tag);
-  });
+  visit_inexact(dtype, [&](auto tag) { kernel = make(tag); });
   return kernel;
 }
 

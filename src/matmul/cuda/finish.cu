@@ -66,17 +66,15 @@ void launch_finish(const Job& job) {
   const int lanes_log2 = std::min({ceil_log2(ceil_div(job.splits, kSplitsAtOnce)),
                                    ceil_log2(ceil_div(kEnoughThreads, elements)), most_lanes_log2});
   const cuda::Teams teams{lanes_log2, cuda::kBlockLog2 - lanes_log2};
-  visit_stored(product.dtype(), [&]<class Stored>(Tag<Stored>) {
-    if constexpr (kKindOf<Stored> != Kind::integer) {
-      cuda::Launcher(job.context)(finish_sums<Stored>, {ceil_div(elements, teams.per_block())},
-                                  FinishParams<Stored>{{product, job.partials},
-                                                       teams,
-                                                       elements,
-                                                       job.splits,
-                                                       Divisor(product.rows.size),
-                                                       Divisor(product.columns.size),
-                                                       {product.batch, {}}});
-    }
+  visit_inexact(product.dtype(), [&]<class Stored>(Tag<Stored>) {
+    cuda::Launcher(job.context)(finish_sums<Stored>, {ceil_div(elements, teams.per_block())},
+                                FinishParams<Stored>{{product, job.partials},
+                                                     teams,
+                                                     elements,
+                                                     job.splits,
+                                                     Divisor(product.rows.size),
+                                                     Divisor(product.columns.size),
+                                                     {product.batch, {}}});
   });
 }
 

@@ -4,14 +4,14 @@
 #include <cstdint>
 
 #include "core/integer_math.hpp"
+#include "cuda/tiling.hpp"
 #include "matmul/product.hpp"
 
 namespace warpfuse::matmul_family {
 
 using enum Product::Slot;
 
-/// The least that memory moves at once.
-inline constexpr double kSectorBytes = 32;
+inline constexpr double kSectorBytes = cuda::kSectorBytes;
 
 /// A matrix as `count` lines of `length` neighbouring elements. A vector with gaps is many lines
 /// of one element.

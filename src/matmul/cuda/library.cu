@@ -81,7 +81,7 @@ class Choice {
         round_up(reinterpret_cast<std::intptr_t>(scratch.as()), kAlignment));
     lt_.check(lt_.Matmul(handle_, operation_.get(), alpha, b, b_.get(), a, a_.get(), beta, out,
                          out_.get(), out, out_.get(), &kernel_.algo, workspace, bytes,
-                         static_cast<cudaStream_t>(context.stream)),
+                         cuda::stream_of(context)),
               "multiply");
   }
 

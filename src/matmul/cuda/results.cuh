@@ -17,24 +17,6 @@ __device__ __forceinline__ T multiply_add(T a, T b, T sum) {
   }
 }
 
-/// A real factor leaves the two parts apart, so that an infinite one spoils only itself.
-template <class T>
-__device__ __forceinline__ T scaled(T factor, T value) {
-  if constexpr (kIsComplex<T>) {
-    if (factor.im == 0) return {factor.re * value.re, factor.re * value.im};
-  }
-  return factor * value;
-}
-
-template <class T>
-T number_as(Complex<double> number) {
-  if constexpr (kIsComplex<T>) {
-    return convert<T>(number);
-  } else {
-    return static_cast<T>(number.re);
-  }
-}
-
 template <class Stored>
 struct Results {
   using T = Computed<Stored>;

@@ -11,8 +11,7 @@
 
 namespace warpfuse::matmul_family {
 
-/// Plans are made for an H100 whatever the card, so that scratch is known without asking it.
-inline constexpr int kMultiprocessors = 132;
+inline constexpr int kMultiprocessors = cuda::kPlannedMultiprocessors;
 
 /// How many fit on one of them. The system takes 1 KB more for each.
 constexpr int blocks_with_shared_bytes(int bytes) { return (228 << 10) / (bytes + (1 << 10)); }

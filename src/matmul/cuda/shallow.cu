@@ -108,7 +108,7 @@ class ShallowBlock {
   using T = Computed<Stored>;
   static constexpr int kColumns = Shallow::columns_of_thread(sizeof(Stored), Depth);
   /// Of a row of a, in shared memory.
-  static constexpr int kGroupSize = std::min<int>(Depth, cuda::kPackBytes / sizeof(T));
+  static constexpr int kGroupSize = std::min<int>(Depth, cuda::kPackWidth<T>);
   using Group = Pack<T, kGroupSize>;
   using Sums = T[kColumns];
 

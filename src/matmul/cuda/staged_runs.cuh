@@ -12,7 +12,7 @@ namespace warpfuse::matmul_family {
 /// as it will in out.
 template <class Stored>
 struct StagedRuns {
-  static constexpr int kPack = cuda::kPackBytes / sizeof(Stored);
+  static constexpr int kPack = cuda::kPackWidth<Stored>;
 
   const Stored* staging;  ///< aligned
   int lead;               ///< from there to the first run

@@ -8,6 +8,7 @@
 
 #include "cuda/pairs.cuh"
 #include "cuda/tiling.hpp"
+#include "cuda/warp.cuh"
 #include "matmul/cuda/results.cuh"
 #include "matmul/cuda/staging.hpp"
 
@@ -81,7 +82,7 @@ class Strip {
 
  private:
   static constexpr int kPitch = line_bytes(Width);
-  static constexpr int kPack = cuda::kPackBytes / sizeof(Stored);
+  static constexpr int kPack = cuda::kPackWidth<Stored>;
 
   __device__ __forceinline__ Strip(const StripResults<Stored>& results, const Destination& to,
                                    unsigned char* staging)
@@ -91,8 +92,6 @@ class Strip {
         rows_(min(kStripRows, to.rows)),
         columns_(min(Width, to.columns)),
         one_run_(!results.aligned && results.row_stride == columns_) {}
-
-  static __device__ __forceinline__ int lane() { return threadIdx.x % cuda::kWarp; }
 
   static __device__ __forceinline__ int past_alignment(const Stored* address) {
     return reinterpret_cast<std::uintptr_t>(address) % cuda::kPackBytes;
@@ -114,7 +113,8 @@ class Strip {
   }
 
   __device__ __forceinline__ void write_plainly(const Sums& sums) const {
-    auto* pairs = reinterpret_cast<std::uint32_t*>(staging_ + lane() / 4 * kPitch) + lane() % 4;
+    auto* pairs = reinterpret_cast<std::uint32_t*>(staging_ + cuda::lane_index() / 4 * kPitch) +
+                  cuda::lane_index() % 4;
 #pragma unroll
     for (int j = 0; j < Width / 8; ++j) {
       pairs[4 * j] = rounded(sums[j], 0);
@@ -122,8 +122,8 @@ class Strip {
     }
     __syncwarp();
     constexpr int kLanes = Width / kPack;  // for each row
-    const int first_row = lane() / kLanes;
-    const int column = lane() % kLanes * kPack;
+    const int first_row = cuda::lane_index() / kLanes;
+    const int column = cuda::lane_index() % kLanes * kPack;
     const int rows_left = column < columns_ ? rows_ - first_row : 0;
     Stored* to = out_ + first_row * results_.row_stride + column;
     const unsigned char* from = staging_ + first_row * kPitch + 2 * column;
@@ -138,8 +138,8 @@ class Strip {
   __device__ __forceinline__ void write_partials(float* partials, const Sums& sums) const {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const int row = lane() / 4 + 8 * half;
-      const int column = 2 * (lane() % 4);
+      const int row = cuda::lane_index() / 4 + 8 * half;
+      const int column = 2 * (cuda::lane_index() % 4);
       float* first = partials + row * results_.layout.pitch + column;
 #pragma unroll
       for (int j = 0; j < Width / 8; ++j) {
@@ -155,7 +155,8 @@ class Strip {
   __device__ __forceinline__ void for_each_element(const Move& move) const {
     const bool down = abs(results_.row_stride) < abs(results_.column_stride) && rows_ > 1;
 #pragma unroll 4
-    for (int i = lane(); i < (down ? kStripRows * columns_ : rows_ * Width); i += cuda::kWarp) {
+    for (int i = cuda::lane_index(); i < (down ? kStripRows * columns_ : rows_ * Width);
+         i += cuda::kWarp) {
       const int row = down ? i % kStripRows : i / Width;
       const int column = down ? i / kStripRows : i % Width;
       if (row < rows_ && column < columns_) {
@@ -166,12 +167,12 @@ class Strip {
   }
 
   __device__ __forceinline__ void stage(const Sums& sums) const {
-    const int column = 2 * (lane() % 4);
+    const int column = 2 * (cuda::lane_index() % 4);
     // In one run, what lies past a row's end is the next row.
     const int room = (one_run_ ? columns_ : Width) - column;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      Stored* first = staged_row(lane() / 4 + 8 * half) + column;
+      Stored* first = staged_row(cuda::lane_index() / 4 + 8 * half) + column;
       if (results_.reads_out) {
 #pragma unroll
         for (int j = 0; j < Width / 8; ++j) {
@@ -213,13 +214,13 @@ class Strip {
     if (!results_.in_rows) {
       for_each_element([](Stored* out, const Stored* staged) { *out = *staged; });
     } else if (one_run_) {
-      send_run<cuda::kWarp>(out_, staged_row(0), rows_ * columns_, lane());
+      send_run<cuda::kWarp>(out_, staged_row(0), rows_ * columns_, cuda::lane_index());
     } else {
       constexpr int kFewer = std::min(Width / kPack, 8);  // the ends of a row occupy eight
 #pragma unroll 1
-      for (int row = lane() / kFewer; row < rows_; row += cuda::kWarp / kFewer) {
+      for (int row = cuda::lane_index() / kFewer; row < rows_; row += cuda::kWarp / kFewer) {
         send_run<kFewer>(out_ + row * results_.row_stride, staged_row(row), columns_,
-                         lane() % kFewer);
+                         cuda::lane_index() % kFewer);
       }
     }
   }

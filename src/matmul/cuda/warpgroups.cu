@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "cuda/launch.cuh"
+#include "cuda/warp.cuh"
 #include "cuda/warpgroup.cuh"
 #include "matmul/cuda/warpgroup_items.cuh"
 
@@ -47,10 +48,10 @@ __device__ __forceinline__ void fetch_box(void* target, const CUtensorMap& map, 
 
 // Without turns, a team could mistake a stage's earlier lap for the one that it waits for.
 __device__ __forceinline__ void await_turn(int team) {
-  asm volatile("bar.sync %0, %1;" ::"r"(1 + team), "n"(kTeams * kWarpgroup) : "memory");
+  cuda::sync_at<kTeams * kWarpgroup>(1 + team);
 }
 __device__ __forceinline__ void give_turn(int team) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(1 + team), "n"(kTeams * kWarpgroup) : "memory");
+  cuda::arrive_at<kTeams * kWarpgroup>(1 + team);
 }
 
 template <class Stored, int RowBoxes, bool kAcrossA, bool kAcrossB>
@@ -187,8 +188,7 @@ multiply_in_warpgroups([[maybe_unused]] const __grid_constant__ WarpgroupParams<
   }
   __syncthreads();
   Ring<Stored, RowBoxes, kAcrossA, kAcrossB> ring(params, shared);
-  // The shuffle tells the compiler that a warp's lanes agree.
-  const int team = __shfl_sync(~0U, threadIdx.x / kWarpgroup, 0);
+  const int team = cuda::uniform(threadIdx.x / kWarpgroup);
   if (team == kTeams) {
     cuda::give_registers<72>();
     if (threadIdx.x % kWarpgroup == 0) ring.fill();

@@ -10,7 +10,7 @@ namespace warpfuse::matmul_family {
 namespace {
 
 using Bits = std::uint16_t;
-constexpr int kPack = cuda::kPackBytes / sizeof(Bits);
+constexpr int kPack = cuda::kPackWidth<Bits>;
 
 /// One operand. Out's sides are its rows and columns; a factor's second is the depth.
 struct Matrices {

@@ -156,7 +156,7 @@ template <class Engine>
 __device__ __forceinline__ void differentiate_bias(Engine& engine, const PassParams& p,
                                                    const Item& item, int own_tile) {
   constexpr int kHeld = Engine::kTuning.held;
-  const int tiles = uniform(item.tiles);
+  const int tiles = cuda::uniform(item.tiles);
   // Members that have terms of their own each make a stretch.
   const int stretch = p.members_share_terms ? item.members : 1;
   Scores sums[kHeld]{};

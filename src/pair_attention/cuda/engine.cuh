@@ -95,7 +95,7 @@ struct Sides : Chosen {
   }
 
   /// Through a shuffle, or the compiler would read a special register for it at each step.
-  Address origin = uniform(cuda::shared_address(side_memory) / kUnit);
+  Address origin = cuda::uniform(cuda::shared_address(side_memory) / kUnit);
 };
 
 template <class Engine>

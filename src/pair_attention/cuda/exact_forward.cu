@@ -84,8 +84,8 @@ attend(const __grid_constant__ Items<Task<Forward>> items) {
     const Origins at = task.origins(position);
     Tiles::stage(shared.q, {in.q, at.q}, first, {in.queries, in.width});
     const int warp_first = first + Tiles::warp_row();
-    const Span queries{warp_first,
-                       __ballot_sync(cuda::kAllLanes, warp_first + lane_in_warp() < in.queries)};
+    const Span queries{
+        warp_first, __ballot_sync(cuda::kAllLanes, warp_first + cuda::lane_index() < in.queries)};
 
     RunningRows<Tiles> rows;
     for (int key = 0; key < in.keys; key += kStep) {

@@ -103,8 +103,8 @@ __device__ __forceinline__ void visit_operand(DType dtype, const F& f) {
   }
 }
 
-template <class Stored>
-inline constexpr int kPackWidth = cuda::kPackBytes / sizeof(Stored);
+using cuda::kPackWidth;
+
 template <class Stored>
 using WholePack = Pack<Stored, kPackWidth<Stored>>;
 

@@ -14,12 +14,10 @@ struct Span {
   unsigned live;
 };
 
-__device__ __forceinline__ int lane_in_warp() { return threadIdx.x % cuda::kWarp; }
-
 /// Leaves out the keys that the mask hides from all queries.
 template <class Problem>
 __device__ __forceinline__ Span key_span(const Task<Problem>& task, const Origins& at, int first) {
-  const int key = first + lane_in_warp();
+  const int key = first + cuda::lane_index();
   const bool live =
       key < task.inputs.keys && (task.inputs.mask.row_stride != 0 || task.keeps(at, 0, key));
   return {first, __ballot_sync(cuda::kAllLanes, live)};
@@ -29,7 +27,7 @@ __device__ __forceinline__ Span key_span(const Task<Problem>& task, const Origin
 template <class T>
 struct QuerySpan : Span {
   __device__ __forceinline__ QuerySpan(const BackwardTask::States<T>& states, int first_query)
-      : state(states.of(first_query + lane_in_warp())) {
+      : state(states.of(first_query + cuda::lane_index())) {
     first = first_query;
     live = __ballot_sync(cuda::kAllLanes, !state.empty());
   }

@@ -44,7 +44,7 @@ inline Map map_of(const Stack& stack, const BatchSizes& batch, int rows, int col
 template <class Chosen>
 class Feeder : Rings<Chosen> {
   using Base = Rings<Chosen>;
-  using Base::control, Base::kLayout, Base::kPass, Base::lane, Base::other_, Base::own_;
+  using Base::control, Base::kLayout, Base::kPass, Base::other_, Base::own_;
 
  public:
   __device__ __forceinline__ explicit Feeder(const WarpgroupParams& params) : p_(params) {}
@@ -58,7 +58,7 @@ class Feeder : Rings<Chosen> {
       if (kPass == Pass::bias && round % cuda::kWarp == 0) find(item, round);
       if (other_.lap > 0) control().emptied[other_.slot].await(other_.lap - 1);
       __syncwarp();
-      if (lane() == 0) {
+      if (cuda::lane_index() == 0) {
         filled.expect(Base::sides_of(item) * kLayout.other_bytes + item.teams * kLayout.team_bytes);
       }
 #pragma unroll 1
@@ -83,12 +83,12 @@ class Feeder : Rings<Chosen> {
   enum Which : int { kOwn, kOther };
 
   __device__ __forceinline__ void find(const Item& item, int first_member) {
-    p_.pass.positions.for_each_axis(item.matrix + min(first_member + lane(), item.members - 1),
-                                    [&](int axis, int index) {
+    p_.pass.positions.for_each_axis(
+        item.matrix + min(first_member + cuda::lane_index(), item.members - 1),
+        [&](int axis, int index) {
 #pragma unroll
-                                      for (int i = 0; i < kMappedAxes; ++i)
-                                        indices_[i] = axis == i ? index : indices_[i];
-                                    });
+          for (int i = 0; i < kMappedAxes; ++i) indices_[i] = axis == i ? index : indices_[i];
+        });
   }
 
   static __device__ __forceinline__ std::int64_t offset(const Stack& stack,
@@ -147,14 +147,14 @@ class Feeder : Rings<Chosen> {
     const int first = first_held<Chosen>(item);
     find(item, 0);
     if (own_.lap > 0) control().own_emptied[own_.slot].await(own_.lap - 1);
-    if (lane() < item.members) {
-      control().offsets[own_.slot][first + lane()] = {offset(p.targets[0], indices_),
-                                                      offset(p.targets[1], indices_),
-                                                      offset(p.row_results, indices_)};
+    if (cuda::lane_index() < item.members) {
+      control().offsets[own_.slot][first + cuda::lane_index()] = {offset(p.targets[0], indices_),
+                                                                  offset(p.targets[1], indices_),
+                                                                  offset(p.row_results, indices_)};
     }
     cuda::Barrier& filled = control().own_filled[own_.slot];
-    filled.arrive_if(lane() != 0);
-    if (lane() == 0) filled.expect(item.members * item.teams * kLayout.own_bytes);
+    filled.arrive_if(cuda::lane_index() != 0);
+    if (cuda::lane_index() == 0) filled.expect(item.members * item.teams * kLayout.own_bytes);
 #pragma unroll 1
     for (int member = 0; member < item.members; ++member) {
 #pragma unroll 1

@@ -15,12 +15,6 @@ using Scores = float[kSquares][4];
 /// Scores rounded to 16 bits, as the left factors of four products.
 using Weights = unsigned[kSquares / 2][4];
 
-/// Tells the compiler that a warp's lanes agree on a value.
-template <class T>
-__device__ __forceinline__ T uniform(T value) {
-  return cuda::shuffle(value, 0);
-}
-
 /// In the tile. `half` is 0 or 1.
 __device__ __forceinline__ int thread_row(int half = 0) {
   return threadIdx.x % kTeam / cuda::kWarp * 16 + threadIdx.x % cuda::kWarp / 4 + 8 * half;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/tensor_map.cuh"
+#include "cuda/warp.cuh"
 #include "pair_attention/cuda/engine.cuh"
 
 namespace warpfuse::pair_attention {
@@ -65,7 +66,6 @@ class Rings : public Sides<Chosen> {
   __device__ __forceinline__ Control& control() const {
     return *this->template at<Control>(this->origin + kLayout.end / this->kUnit);
   }
-  static __device__ __forceinline__ int lane() { return threadIdx.x % cuda::kWarp; }
 
   static __device__ __forceinline__ int rounds_of(const Item& item) {
     return kPass == Pass::bias ? item.members : item.tiles;

@@ -11,7 +11,7 @@ namespace warpfuse::pair_attention {
 template <class Chosen>
 class Scrubber : Rings<Chosen> {
   using Base = Rings<Chosen>;
-  using Base::control, Base::lane, Base::other_;
+  using Base::control, Base::other_;
 
  public:
   __device__ __forceinline__ void scrub(const Item& item, int scrubber) {
@@ -31,12 +31,13 @@ class Scrubber : Rings<Chosen> {
   static constexpr int kLineWords = Base::kLineBytes / Base::kUnit;
 
   __device__ __forceinline__ void scrub_side(unsigned side) const {
-    uint4* words = Base::template at<uint4>(side) + lane();
+    uint4* words = Base::template at<uint4>(side) + cuda::lane_index();
 #pragma unroll
     for (int first = 0; first < kTile; first += cuda::kWarp) {
-      const unsigned word = *Base::template at<unsigned>(Base::records(side) + first + lane());
+      const unsigned word =
+          *Base::template at<unsigned>(Base::records(side) + first + cuda::lane_index());
       const unsigned hidden =
-          __ballot_sync(cuda::kAllLanes, is_hidden(word)) >> lane() / kLineWords;
+          __ballot_sync(cuda::kAllLanes, is_hidden(word)) >> cuda::lane_index() / kLineWords;
 #pragma unroll
       for (int key = 0; key < cuda::kWarp; key += cuda::kWarp / kLineWords) {
         if ((hidden >> key & 1U) == 0) continue;

@@ -69,7 +69,7 @@ __device__ __forceinline__ void for_each_step(Engine& engine, const PassParams& 
                                               const F& f) {
   constexpr int kLast = Engine::kTuning.held - 1;
   const auto own = engine.take_own();
-  const int first = uniform(first_held<Engine>(item));
+  const int first = cuda::uniform(first_held<Engine>(item));
 #pragma unroll 1
   for (int tile = 0; tile < item.tiles; ++tile) {
     const auto round = engine.take_round();

@@ -25,7 +25,7 @@ class WarpgroupEngine : public Rings<Chosen> {
   Tile terms;
 
   __device__ __forceinline__ WarpgroupEngine(const PassParams& p, int team)
-      : p_(p), team_(team), ready_(uniform(Base::scrubs(p) ? kTuning.stages : 0)) {
+      : p_(p), team_(team), ready_(cuda::uniform(Base::scrubs(p) ? kTuning.stages : 0)) {
     if (team == kTuning.teams - 1) give_turn(0);
     look_ahead();
   }
@@ -103,9 +103,7 @@ class WarpgroupEngine : public Rings<Chosen> {
     look_ahead();
   }
 
-  __device__ __forceinline__ void await_turn() const {
-    asm volatile("bar.sync %0, %1;" ::"r"(1 + team_), "n"(2 * kTeam) : "memory");
-  }
+  __device__ __forceinline__ void await_turn() const { cuda::sync_at<2 * kTeam>(1 + team_); }
 
   /// `weight` is positive. It keeps the compiler from giving the turn away any earlier.
   __device__ __forceinline__ void finished_square(int square, unsigned weight) const {
@@ -160,7 +158,7 @@ class WarpgroupEngine : public Rings<Chosen> {
 
   __device__ __forceinline__ void give_turn(unsigned zero) const {
     const int next = team_ + 1 == kTuning.teams ? 0 : team_ + 1;
-    asm volatile("bar.arrive %0, %1;" ::"r"(1 + next + zero), "n"(2 * kTeam) : "memory");
+    cuda::arrive_at<2 * kTeam>(1 + next + zero);
   }
 
   /// Adds to the low word alone, which holds the address.

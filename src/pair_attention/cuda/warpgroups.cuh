@@ -33,7 +33,7 @@ attend_in_warpgroups([[maybe_unused]] const __grid_constant__ WarpgroupParams pa
 #pragma unroll 1
     for (int index = blockIdx.x; index < p.work.items(); index += gridDim.x) f(p.work.item(index));
   };
-  const int warp = uniform(threadIdx.x / cuda::kWarp);
+  const int warp = cuda::warp_index();
   const int team = warp / 4;
   if (team == kTeams) {
     cuda::give_registers<kTeams == 2 ? 40 : 32>();

@@ -4,6 +4,7 @@
 
 #include "cuda/launch.cuh"
 #include "cuda/mma.cuh"
+#include "cuda/warp.cuh"
 #include "pair_attention/cuda/engine.cuh"
 
 namespace warpfuse::pair_attention {
@@ -109,8 +110,9 @@ class WarpEngine : public Sides<Chosen> {
 #pragma unroll
       for (int j = 0; j < kWidth / 8; j += 2) {
         unsigned right[4];
-        cuda::load_transposed(right,
-                              (b + (16 * k + lane() % 16) * kRowWords + j + lane() / 16) * kUnit);
+        cuda::load_transposed(right, (b + (16 * k + cuda::lane_index() % 16) * kRowWords + j +
+                                      cuda::lane_index() / 16) *
+                                         kUnit);
         cuda::multiply_add<Stored>(sums[j], weights[k], right[0], right[1]);
         cuda::multiply_add<Stored>(sums[j + 1], weights[k], right[2], right[3]);
       }
@@ -128,21 +130,20 @@ class WarpEngine : public Sides<Chosen> {
   static constexpr bool kAhead = kTuning.stages > 1;
   static constexpr int kRowWords = Chosen::kRowBytes / kUnit;
 
-  static __device__ __forceinline__ int lane() { return threadIdx.x % cuda::kWarp; }
-
   /// Adds the product over 16 channels.
   template <class Element, int RowWords>
   static __device__ __forceinline__ void multiply(Scores& scores, Halves a, Halves b) {
     unsigned left[4];
-    const int row = threadIdx.x / cuda::kWarp * 16 + lane() % 16;
-    cuda::load_matrices(left,
-                        (a.first + lane() / 16 * (a.second - a.first) + row * RowWords) * kUnit);
+    const int row = threadIdx.x / cuda::kWarp * 16 + cuda::lane_index() % 16;
+    cuda::load_matrices(
+        left, (a.first + cuda::lane_index() / 16 * (a.second - a.first) + row * RowWords) * kUnit);
 #pragma unroll
     for (int j = 0; j < kSquares; j += 2) {
       unsigned right[4];
-      const int column = 8 * j + lane() / 16 * 8 + lane() % 8;
+      const int column = 8 * j + cuda::lane_index() / 16 * 8 + cuda::lane_index() % 8;
       cuda::load_matrices(
-          right, (b.first + lane() / 8 % 2 * (b.second - b.first) + column * RowWords) * kUnit);
+          right, (b.first + cuda::lane_index() / 8 % 2 * (b.second - b.first) + column * RowWords) *
+                     kUnit);
       cuda::multiply_add<Element>(scores[j], left, right[0], right[1]);
       cuda::multiply_add<Element>(scores[j + 1], left, right[2], right[3]);
     }

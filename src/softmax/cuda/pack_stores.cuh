@@ -54,7 +54,7 @@ __device__ __forceinline__ void store_part(void* to, uint4 whole, int bytes) {
 template <class Stored, int Width, int Count, class Value>
 __device__ __forceinline__ void write_packs(const Operand& to, std::int64_t offset,
                                             const Place& place, const Value& value) {
-  constexpr int kPerStore = kPackBytes / sizeof(Stored);
+  constexpr int kPerStore = kPackWidth<Stored>;
   constexpr int kStores = Width * Count / kPerStore;
   uint4 stores[kStores];
   unrolled<kStores>([&](int s) { stores[s] = rounded<Stored>(value, s * kPerStore); });

@@ -38,7 +38,7 @@ __device__ __forceinline__ Bits<Width * Count> nonzero_bits(const MaskOperand& m
 template <class Stored, int Count>
 struct PackedRows {
   using T = float;
-  static constexpr int kWidth = kPackBytes / sizeof(Stored);
+  static constexpr int kWidth = kPackWidth<Stored>;
   static constexpr int kSize = kWidth * Count;
   static constexpr Batch kBatch{kWidth, Count};
   static constexpr int kRank = kPackedRowRank;

@@ -8,7 +8,6 @@ namespace {
 
 /// Threads on each multiprocessor below which a job is spread thinner, to shorten each one's work.
 constexpr int kBusyThreads = 256;
-constexpr int kSectorBytes = 32;
 /// A strided thread's elements, over all of its walk.
 constexpr int kElementsInAWalk = 64;
 

@@ -36,7 +36,7 @@ struct Stash {
   }
 
  private:
-  static constexpr int kPerSlot = kPackBytes / sizeof(T);
+  static constexpr int kPerSlot = kPackWidth<T>;
   static_assert(N % kPerSlot == 0);
   struct alignas(kPackBytes) Slot {
     T values[kPerSlot];

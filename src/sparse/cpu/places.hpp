@@ -15,9 +15,6 @@ auto visit_index(const Indices& indices, const F& f) {
   return indices.width == 4 ? f(Tag<std::int32_t>{}) : f(Tag<std::int64_t>{});
 }
 
-/// The fewest bytes for indices up to `largest`.
-constexpr int index_width(std::int64_t largest) { return largest <= INT32_MAX ? 4 : 8; }
-
 void read_indices(const Indices& from, std::int64_t first, std::int64_t count, std::int64_t* to);
 void write_indices(const std::int64_t* from, std::int64_t count, const Indices& to,
                    std::int64_t first);

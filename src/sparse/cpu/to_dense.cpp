@@ -87,9 +87,8 @@ void densify(const Context& context, const Densifying& problem) {
     const Dense out = pair.dense;
     const Rows<float> sums{room.as<float>(), columns};
     if (bytes > 0) pair.dense = {{sums[matrix * rows], DType::f32}, columns, 1};
-    visit_stored(pair.dense.dtype, [&]<class Stored>(Tag<Stored>) {
-      if constexpr (!std::is_integral_v<Stored>) fill_band<Stored>(pair, first, end);
-    });
+    visit_inexact(pair.dense.dtype,
+                  [&]<class Stored>(Tag<Stored>) { fill_band<Stored>(pair, first, end); });
     if (bytes == 0) return;
     Transfers<float>::write({sums[matrix * rows + first], columns}, end - first, columns,
                             moved(out, first * out.row_stride));

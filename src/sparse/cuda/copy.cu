@@ -117,7 +117,7 @@ void run(const Context& context, const Copy& copy) {
                           Divisor(column_tiles),
                           Divisor(row_tiles),
                           BatchIndexer(copy.batch)};
-  visit_values(copy.to.dtype, [&]<class To>(Tag<To>) {
+  visit_inexact(copy.to.dtype, [&]<class To>(Tag<To>) {
     cuda::Launcher{context}(copy_tile<To>, {column_tiles * row_tiles * iteration_count(copy.batch)},
                             params);
   });

@@ -178,7 +178,7 @@ void add_in_order(const Context& context, const Densifying& problem, const SortS
   fill_with_zeros(context, problem.dense, entries.row_count, entries.column_count, problem.batch);
   params.keys = sorter.keys();
   params.positions = sorter.positions();
-  visit_values(problem.dense.dtype, [&]<class Stored>(Tag<Stored>) {
+  visit_inexact(problem.dense.dtype, [&]<class Stored>(Tag<Stored>) {
     launch(add_sorted<Stored>, {tiles * iteration_count(problem.batch)}, params);
   });
 }
@@ -198,7 +198,7 @@ void solve(const Context& context, const Densifying& problem) {
   fill_with_zeros(context, problem.dense, entries.row_count, entries.column_count, problem.batch);
   if (entries.count == 0) return;
   const DenseParams params(problem);
-  visit_values(problem.dense.dtype, [&]<class Stored>(Tag<Stored>) {
+  visit_inexact(problem.dense.dtype, [&]<class Stored>(Tag<Stored>) {
     const bool adds = problem.duplicates != Densifying::Duplicates::none;
     Launcher{context}(adds ? place_values<Stored, !kIs16Bit<Stored>> : place_values<Stored, false>,
                       {params.tiles.count() * iteration_count(problem.batch)}, params);
@@ -208,7 +208,7 @@ void solve(const Context& context, const Densifying& problem) {
 template <>
 void solve(const Context& context, const Picking& problem) {
   const DenseParams params(problem);
-  visit_values(problem.dense.dtype, [&]<class Stored>(Tag<Stored>) {
+  visit_inexact(problem.dense.dtype, [&]<class Stored>(Tag<Stored>) {
     Launcher{context}(pick_values<Stored>, {params.tiles.count() * iteration_count(problem.batch)},
                       params);
   });

@@ -119,7 +119,7 @@ void join_pieces(const Context& context, const RowPass& pass) {
   const cuda::Launcher launch(context);
   const std::int64_t blocks = plan.shares * pass.panels;
   JoinParams params{RowParams(pass, 1), blocks};
-  visit_values(plan.product.out.dtype, [&]<class Stored>(Tag<Stored>) {
+  visit_inexact(plan.product.out.dtype, [&]<class Stored>(Tag<Stored>) {
     if (plan.product.width == 1)
       return launch(join_numbers<Stored>, {ceil_div(blocks, kBlock)}, params);
     const int slice_log2 = ceil_log2(plan.slices.width);

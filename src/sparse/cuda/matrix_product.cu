@@ -23,15 +23,13 @@ __device__ __forceinline__ bool stage_group(
     const RowParams& p, const Place& place, const Share& share, int first,
     const StagedEntries<Computed<Stored>, Index, unsigned>& staged) {
   using T = Computed<Stored>;
-  using Unsigned = std::make_unsigned_t<IndexOf<Column>>;
   const EntryGroup<Stored, Column> group(p, place, share, first);
   Lane<Index, kGroup> sources;
   Lane<T, kGroup> values;
   bool has_padding = false;
 #pragma unroll
   for (int i = 0; i < kGroup; ++i) {
-    const bool valid =
-        static_cast<Unsigned>(group.columns[i]) < static_cast<Unsigned>(p.rows.column_count);
+    const bool valid = is_below<IndexOf<Column>>(group.columns[i], p.rows.column_count);
     const bool padding = !valid && first + i >= share.begin && first + i < share.end;
     sources.at[i] = valid                                 ? static_cast<Index>(group.columns[i])
                     : padding || p.rows.column_count == 0 ? -1

@@ -36,12 +36,6 @@ __device__ __forceinline__ void prefetch_rows(const MatrixTeamParams& p, const S
   if (p.values.stride == 1) cuda::prefetch_range_to_l2(values + begin, count * sizeof(Stored));
 }
 
-template <class T>
-__device__ __forceinline__ T from_quad(T value, int lane) {
-  return cuda::shuffle_words(
-      value, [=](unsigned word) { return __shfl_sync(cuda::kAllLanes, word, lane, kQuad); });
-}
-
 /// Few, so that many loads are in flight, but enough that none spills.
 template <class Stored, int Width>
 constexpr int kRegisters = std::is_same_v<Stored, float> ? 48
@@ -111,14 +105,15 @@ __global__ void __maxnreg__((kRegisters<Stored, Width>))
     StoredLane<Stored, Width> gathered[kQuad];
 #pragma unroll
     for (int i = 0; i < kQuad; ++i) {
-      if (const int shared = from_quad(source, i); shared >= 0) gathered[i].load(x[shared]);
+      if (const int shared = cuda::shuffle(source, i, kQuad); shared >= 0)
+        gathered[i].load(x[shared]);
     }
     entry += kQuad << p.turns_log2;
     const bool rows_end = !__any_sync(cuda::kAllLanes, entry < end);
     if (rows_end) enter_next_row();
     read_entry();
 #pragma unroll
-    for (int i = 0; i < kQuad; ++i) gathered[i].add_times(from_quad(factor, i), sums);
+    for (int i = 0; i < kQuad; ++i) gathered[i].add_times(cuda::shuffle(factor, i, kQuad), sums);
     if (!rows_end) continue;
 
 #pragma unroll 1

@@ -4,6 +4,7 @@
 #include "sparse/cuda/batch.cuh"
 #include "sparse/cuda/entry_tile.cuh"
 #include "sparse/cuda/kernels.hpp"
+#include "sparse/cuda/lanes.cuh"
 
 namespace warpfuse::sparse_family {
 namespace {

@@ -14,7 +14,7 @@ namespace {
 using cuda::kBlock;
 using cuda::kWarp;
 
-constexpr std::int64_t kMultiprocessors = 132;
+constexpr std::int64_t kMultiprocessors = cuda::kPlannedMultiprocessors;
 constexpr std::int64_t kMostPieceBytes = 64 << 20;
 /// Up to this many items, a product with a vector waits on latency and not on memory.
 constexpr std::int64_t kSmallWork = 1 << 21;

@@ -222,7 +222,7 @@ void solve(const Context& context, const Sparsifying& problem) {
                         Divisor(std::max<std::int64_t>(tiles, 1)),
                         Divisor(std::max<std::int64_t>(entries.column_count, 1)),
                         BatchIndexer(problem.batch)};
-  visit_values(dense.dtype, [&]<class Stored>(Tag<Stored>) {
+  visit_inexact(dense.dtype, [&]<class Stored>(Tag<Stored>) {
     if (tiles > 0) launch(count_tiles<Stored>, {tiles * matrices}, params);
     launch(add_up_counts, {matrices}, params);
     if (entries.format == Format::coo && entries.count == 0) return;

@@ -2,7 +2,7 @@
 // walks an equal run of them, and adds up multiples of x's rows until it meets a *mark*.
 #pragma once
 
-#include "sparse/cuda/elements.cuh"
+#include "sparse/cuda/lanes.cuh"
 #include "sparse/cuda/schedule.hpp"
 
 namespace warpfuse::sparse_family {

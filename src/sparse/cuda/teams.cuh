@@ -5,8 +5,8 @@
 #include "cuda/launch.cuh"
 #include "cuda/warp.cuh"
 #include "sparse/cuda/batch.cuh"
-#include "sparse/cuda/elements.cuh"
 #include "sparse/cuda/kernels.hpp"
+#include "sparse/cuda/lanes.cuh"
 
 namespace warpfuse::sparse_family {
 

@@ -1,6 +1,7 @@
 // Multiplies values by x where the values lie, so that both are read in order.
 #include "sparse/cuda/entry_tile.cuh"
 #include "sparse/cuda/kernels.hpp"
+#include "sparse/cuda/lanes.cuh"
 
 namespace warpfuse::sparse_family {
 namespace {
@@ -50,7 +51,7 @@ void make_terms(const Context& context, const RowProduct& product, std::int64_t 
                 std::int64_t count, void* terms) {
   const TermParams params{
       product.source, product.transposed, product.values, product.x, first, count, terms};
-  visit_values(product.out.dtype, [&]<class T>(Tag<T>) {
+  visit_inexact(product.out.dtype, [&]<class T>(Tag<T>) {
     if constexpr (!kIs16Bit<T>) {
       cuda::Launcher{context}(write_terms<T>, {ceil_div(count, TermTile<T>::kMost)}, params);
     }

@@ -203,7 +203,7 @@ void launch_rows(const Context& context, const RowPass& pass) {
 }  // namespace
 
 void multiply_vector(const Context& context, const RowPass& pass) {
-  visit_values(pass.plan.product.out.dtype, [&]<class Stored>(Tag<Stored>) {
+  visit_inexact(pass.plan.product.out.dtype, [&]<class Stored>(Tag<Stored>) {
     if constexpr (!kIs16Bit<Stored>) {
       if (pass.plan.terms_at_once > 0) return launch_rows<Stored, TermNumber>(context, pass);
     }

@@ -208,7 +208,7 @@ void multiply_vector_by_teams(const Context& context, const RowSchedule& plan) {
   const VectorTeamParams params{TeamParams(plan), product.roster, ceil_log2(plan.threads),
                                 teams.entries_log2,
                                 SmallDivisor(static_cast<int>(teams.blocks_per_panel))};
-  visit_values(product.out.dtype, [&]<class Stored>(Tag<Stored>) {
+  visit_inexact(product.out.dtype, [&]<class Stored>(Tag<Stored>) {
     cuda::Launcher{context}(
         product.rows.columns.width == 2 ? multiply_by_teams<Stored, std::uint16_t>
                                         : multiply_by_teams<Stored, unsigned>,

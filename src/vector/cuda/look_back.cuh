@@ -21,7 +21,7 @@ namespace warpfuse::cuda {
 /// A value that one block publishes and others wait for. It starts as zeros. Each 8-byte word holds
 /// 4 bytes of the value and a ready mark, so a word is never seen half-written and needs no fence.
 template <class T>
-class Mailbox {
+class PostedValue {
  public:
   __device__ __forceinline__ void post(T value) {
     unsigned payload[2 * kPairs];
@@ -66,7 +66,7 @@ class LookBack {
   static constexpr int kPerLane = kGroup / kWarp;
 
  public:
-  __device__ LookBack(Mailbox<T>* nodes, unsigned tile, unsigned tiles)
+  __device__ LookBack(PostedValue<T>* nodes, unsigned tile, unsigned tiles)
       : nodes_(nodes), tile_(tile), last_tile_(tiles - 1) {}
 
   /// Called by the whole block, with the totals of its warps. Publishes the tile's part of the
@@ -111,7 +111,7 @@ class LookBack {
   /// Called by a whole warp.
   [[nodiscard]] __device__ __forceinline__ T sum_of_elders(int level) const {
     const unsigned elders = ancestor(level) % kGroup;
-    const Mailbox<T>* group = level_start(level) + (ancestor(level) - elders);
+    const PostedValue<T>* group = level_start(level) + (ancestor(level) - elders);
     T sum;
     bool ready;
     do {
@@ -130,13 +130,13 @@ class LookBack {
     return tile_ >> (level * kLookBackLog2);
   }
 
-  [[nodiscard]] __device__ Mailbox<T>* level_start(int level) const {
-    Mailbox<T>* start = nodes_;
+  [[nodiscard]] __device__ PostedValue<T>* level_start(int level) const {
+    PostedValue<T>* start = nodes_;
     for (int below = 0; below < level; ++below) start += last_tile_ >> (below * kLookBackLog2);
     return start;
   }
 
-  Mailbox<T>* nodes_;
+  PostedValue<T>* nodes_;
   unsigned tile_;
   unsigned last_tile_;
 };

@@ -62,7 +62,7 @@ void solve(const Context& context, const Scan& problem) {
     visit_stored(problem.x.dtype, [&]<class Stored>(Tag<Stored>) {
       if constexpr (has_packed_kernel(kDTypeOf<Stored>, kDTypeOf<T>, /*sums=*/true)) {
         using Result = std::conditional_t<kIs16Bit<Stored>, Stored, T>;
-        constexpr int kWidth = kPackBytes / sizeof(Result);
+        constexpr int kWidth = kPackWidth<Result>;
         scan_with(Tag<Packed<Stored, kWidth>>{}, Tag<Packed<Result, kWidth>>{});
       }
     });

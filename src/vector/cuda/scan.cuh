@@ -69,7 +69,7 @@ __device__ __forceinline__ T scan_packs(T* pack, int lane, int lanes) {
   }
   const T previous = shuffle_up(through, 1);
   add_to_each<Width>(lane > 0 ? previous : T{}, pack);
-  return shuffle_last(through, lanes);
+  return shuffle(through, lanes - 1, lanes);
 }
 
 /// The same for a whole chunk. Halving keeps every sum pairwise.
@@ -148,7 +148,7 @@ __global__ void scan_tiles(const __grid_constant__ ScanParams<In::kRank> p) {
 
   int sums = kWarpsPerBlock;
   if (looks_back) {
-    auto* tree = static_cast<Mailbox<Carry>*>(p.carries) + row * p.plan.look_back_nodes;
+    auto* tree = static_cast<PostedValue<Carry>*>(p.carries) + row * p.plan.look_back_nodes;
     sums = LookBack<Carry>(tree, tile, p.plan.pieces).exchange(warp_totals, elder_sums);
   }
   const Carry carry = warp_sum((lane < sums ? elder_sums[lane] : Carry{}) +

@@ -46,8 +46,7 @@ void solve(const Context& context, const Scatter& problem) {
   const Launcher launch(context);
   const std::int64_t count = iteration_count(problem.entries);
   const vector::ScatterScratch scratch(context, problem);
-  check(cudaMemsetAsync(problem.out.data, 0, problem.out_bytes(),
-                        static_cast<cudaStream_t>(context.stream)),
+  check(cudaMemsetAsync(problem.out.data, 0, problem.out_bytes(), stream_of(context)),
         "clear a result");
   if (count == 0) return;
 
