@@ -25,6 +25,7 @@ int StridedCopy::turned_dimension() const {
   for (int d = 1; d < loop.size(); ++d) {
     if (step(d) != 0 && step(d) < step(closest)) closest = d;
   }
+  if (closest == 0) return 0;
   return loop[0].size * loop[closest].size >= kLeastTileToTurn ? closest : 0;
 }
 
