@@ -73,6 +73,10 @@ class Newcomer:
         return self.run("python", "-m", "pip", "install", *index, *arguments)
 
     def hide_nvcc(self):
+        """Gives the folders that hold it, since CMake looks in some that are not on the PATH."""
         folders = self.settings["PATH"].split(os.pathsep)
-        self.settings["PATH"] = os.pathsep.join(f for f in folders if not Path(f, "nvcc").exists())
+        usual = ["/usr/local/cuda/bin", "/usr/local/bin"]
+        hidden = [folder for folder in (*folders, *usual) if Path(folder, "nvcc").exists()]
+        self.settings["PATH"] = os.pathsep.join(f for f in folders if f not in hidden)
         self.settings.pop("CUDA_HOME", None)
+        return hidden

@@ -164,8 +164,8 @@ def check_git(user, options):
 
 def check_no_nvcc(user, options):
     source = clone(user)
-    user.hide_nvcc()
-    output = install_from_source(user, options, source, "CMAKE_IGNORE_PATH=/usr/local/cuda/bin")
+    ignored = ";".join(user.hide_nvcc())
+    output = install_from_source(user, options, source, f"CMAKE_IGNORE_PATH={ignored}")
     expect("Building the CPU back end alone" in output, "the build did not say that it lacks CUDA")
     return run_demo(user, source, False, r"off: .*no CUDA back end \(nvcc was not found\).*")
 
