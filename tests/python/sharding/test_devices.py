@@ -74,7 +74,12 @@ def test_jax_on_virtual_devices(tmp_path):
 
 def test_jax_on_cuda(tmp_path):
     import_for_gpu("jax")
-    run_together("on_mock_gpus.py", tmp_path, [{"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}])
+    settings = {
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+        # XLA would wait for the pretended process to tune its share of the kernels.
+        "XLA_FLAGS": "--xla_gpu_shard_autotuning=false",
+    }
+    run_together("on_mock_gpus.py", tmp_path, [settings])
 
 
 def test_every_operator_has_a_sharding_rule():
