@@ -4,7 +4,7 @@
 
 #include "core/dispatch.hpp"
 #include "core/loop.hpp"
-#include "core/scratch.hpp"
+#include "core/reservation.hpp"
 #include "matmul/arguments.hpp"
 #include "matmul/cpu/blas.hpp"
 #include "matmul/plans.hpp"
@@ -90,12 +90,9 @@ void dispatch_both(const Context& context, const Product& first, const Product& 
       later.scratch_bytes == 0
           ? 0
           : std::max(later.scratch_bytes, plan_on(context.device, first).scratch_bytes);
-  const Scratch scratch(context, static_cast<std::int64_t>(bytes));
-  Workspace workspace(scratch.as(), bytes);
-  Context shared = context;
-  if (bytes > 0) shared.allocator = &workspace;
-  dispatch(shared, first);
-  dispatch(shared, second);
+  const Reservation reserved(context, bytes);
+  dispatch(reserved.context(), first);
+  dispatch(reserved.context(), second);
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "core/checks.hpp"
 #include "core/dispatch.hpp"
+#include "core/reservation.hpp"
 #include "vector/flatten.hpp"
 #include "vector/gradient_operators.hpp"
 #include "vector/problems.hpp"
@@ -37,8 +38,11 @@ Description describe::cumsum(const View& x, const ScanOptions& options) {
   const DType result =
       vector::sum_result_dtype(kChecks, kChecks.arithmetic({{"x", &x}}), options.dtype);
   if (options.axis) static_cast<void>(kChecks.axis(*options.axis, x.rank()));
+  // An x that cannot be walked with one stride is scanned inside `out`, in the result's dtype.
+  const bool may_widen = !options.axis && x.rank() > 1 && itemsize(result) > itemsize(x.dtype);
+  const std::int64_t scratch = vector::scan_scratch_limit(x.size(), may_widen ? result : x.dtype);
   return {{{"out", result, flattens(x, options) ? Shape{x.size()} : x.shape}},
-          static_cast<std::size_t>(vector::scan_scratch_limit(x.size(), x.dtype))};
+          workspace_bytes(scratch)};
 }
 
 void cumsum(const Context& context, const View& x, const View& out, const ScanOptions& options) {
@@ -51,9 +55,10 @@ void cumsum(const Context& context, const View& x, const View& out, const ScanOp
   } else if (const std::optional<View> flat = vector::flat_view(x)) {
     scan(context, *flat, out, 0, compute);
   } else {
-    // Lining x up inside `out` costs a second pass but no memory.
+    // Lining x up inside `out` costs a second pass but no copy. The CPU scans without scratch.
+    const Reservation reserved(context, context.device.is_cuda() ? description.scratch_bytes : 0);
     vector::copy_flat(context, x, out, compute);
-    scan(context, out, out, 0, compute);
+    scan(reserved.context(), out, out, 0, compute);
   }
 }
 

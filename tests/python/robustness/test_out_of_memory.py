@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from robustness.draws.matmul import call_of
 from robustness.limits import lack_of_memory, memory_left
 from robustness.processes import passes_fresh
 from support.backends import load_backend, once_on_cpu
-from support.dtypes import F16, F32, I32
+from support.dtypes import F16, F32, F64, I32
 from support.errors import raises
 from support.requirements import require
 from warpfuse.compat import jax_sparse
@@ -76,6 +77,21 @@ def test_one_gradient_is_not_added_to_when_the_other_lacks_scratch(backend, rng)
         assert not faults, faults[0]
         refusals += count
     assert refusals > 0
+
+
+@once_on_cpu
+@pytest.mark.parametrize("side", [300, 2000])
+def test_a_scan_that_lines_x_up_in_out_has_its_scratch_first(backend, side):
+    x = backend.array(np.ones((side, side)), F16)[:, 1:]
+    count = side * (side - 1)
+    out = backend.array(np.zeros(count), F64)
+    for allowed in itertools.count():
+        with suppress(RefusedError), allocating_with(backend, refusing(backend, allowed)):
+            wf.cumsum(x, None, dtype="float64", out=out)
+            break
+        assert not backend.read(out).any()
+    assert allowed == backend.on_gpu
+    np.testing.assert_array_equal(backend.read(out), np.arange(count) + 1)
 
 
 def call_with_ever_more_memory(name):
