@@ -24,15 +24,14 @@ inline constexpr int kItemBytes = 48;
 /// The tiles kernel's dynamic shared memory: where each part starts.
 struct TileMemory {
   WARPFUSE_SHARED constexpr TileMemory(const TileShape& shape, bool a_across, bool b_across)
-      : strips(2 * kItemsAtOnce * kItemBytes),
-        depth_sums(strips + shape.row_warps * shape.column_warps *
+      : depth_sums(strips + shape.row_warps * shape.column_warps *
                                 strip_bytes(shape.columns / shape.column_warps)),
         stages(depth_sums + (shape.depth_warps - 1) * shape.rows * shape.columns * 4),
         stage_bytes(factor_bytes(shape.rows, shape.depth, a_across) +
                     factor_bytes(shape.columns, shape.depth, b_across)),
         end(stages + shape.stages * stage_bytes) {}
 
-  int strips;  ///< after the items
+  int strips = 2 * kItemsAtOnce * kItemBytes;  ///< after the items
   int depth_sums;
   int stages;
   int stage_bytes;
