@@ -476,6 +476,9 @@ TEST(MatmulCpu, MoreCallersAtOnceThanBlasHasBuffers) {
 }
 
 TEST(MatmulCpu, AChildForkedDuringAnotherThreadsCallCanMultiply) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "AddressSanitizer's malloc can stay locked in the child of a busy process";
+#endif
   Trial trial(kBufferedBlas);
   const Values expected = trial.oracle();
   const std::jthread busy([](const std::stop_token& stop) {
