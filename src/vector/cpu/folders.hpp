@@ -4,9 +4,11 @@
 // many states as it has elements, and `settle` completes those after the last block.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 
+#include "core/integer_math.hpp"
 #include "cpu/block.hpp"
 #include "cpu/cache.hpp"
 #include "vector/cpu/kernels.hpp"
@@ -26,7 +28,8 @@ class SumFolder {
 
   SumFolder(const Reduction& problem, const Offsets& strides)
       : blocks_(problem.x, strides[Reduction::kX], problem.y, strides[Reduction::kY]),
-        w_(problem.w, strides[Reduction::kW]) {}
+        w_(problem.w, strides[Reduction::kW]),
+        most_pending_(std::clamp(ceil_log2(iteration_count(problem.reduced)), 1, kPendingLimit)) {}
 
   void along(const Offsets& at, std::int64_t count, State& state) {
     state.add(kernels_.sum(read(at, count), count));
@@ -35,7 +38,7 @@ class SumFolder {
   void across(const Offsets& at, std::int64_t count, State* states) {
     kernels_.add(pending_ == 0 ? nullptr : partial_.data(), read(at, count), count,
                  partial_.data());
-    if (++pending_ == kPendingLimit) settle(count, states);
+    if (++pending_ == most_pending_) settle(count, states);
   }
 
   void settle(std::int64_t count, State* states) {
@@ -45,7 +48,8 @@ class SumFolder {
   }
 
  private:
-  /// How many blocks are added in T's own precision before they join the wide states.
+  /// How many blocks are added in T's own precision before they join the wide states. Fewer
+  /// for a short sum, so that it rounds no more often than a pairwise one.
   static constexpr int kPendingLimit = 8;
 
   Terms<T> read(const Offsets& at, std::int64_t count) {
@@ -64,6 +68,7 @@ class SumFolder {
   const ArithmeticKernels<T>& kernels_ = std::get<ArithmeticKernels<T>>(arithmetic_kernels());
   TermBlocks<T> blocks_;
   Block<Weight> w_;
+  int most_pending_;
   int pending_ = 0;
   alignas(kCacheLine) std::array<T, kBlockLength<T>> partial_;
   std::array<T, kIsComplex<Weight> ? kBlockLength<T> : 0> quotients_;

@@ -43,7 +43,11 @@ def true_prefix_sums(series):
 @pytest.mark.parametrize("make_series", [uniform, constant, one_then_specks])
 @pytest.mark.parametrize("dtype", [F32, F64, C64, C128], ids=str)
 @pytest.mark.parametrize(
-    ("shape", "axis"), [((2**20 + 1,), 0), ((16, 20001), 1), ((100001, 3), 0), ((8193, 64), 0)]
+    ("shape", "axis"),
+    [
+        *[((2**20 + 1,), 0), ((16, 20001), 1), ((100001, 3), 0), ((8193, 64), 0)],
+        *[((64, 8), 1), ((64, 31), 1), ((8, 64), 0), ((31, 64), 0)],
+    ],
 )
 def test_error_is_within_the_pairwise_bound(backend, rng, shape, axis, dtype, make_series):
     length = shape[axis]
