@@ -14,15 +14,18 @@ namespace warpfuse::cpu {
 template <class T>
 inline constexpr int kBlockLength = 8192 / sizeof(T);
 
+/// Whether kernels can use a run of the operand where it lies.
+template <class T>
+bool is_dense(const Operand& operand, std::int64_t stride) {
+  return operand.dtype == kDTypeOf<T> && stride == 1 && !operand.conjugate && !operand.negated;
+}
+
 /// Blocks of one operand, whose elements lie `stride` apart.
 template <class T>
 class Block {
  public:
   Block(const Operand& operand, std::int64_t stride)
-      : operand_(operand),
-        stride_(stride),
-        direct_(operand.dtype == kDTypeOf<T> && stride == 1 && !operand.conjugate &&
-                !operand.negated) {}
+      : operand_(operand), stride_(stride), direct_(is_dense<T>(operand, stride)) {}
 
   /// Null for an absent operand.
   const T* read(std::int64_t offset, std::int64_t count) {

@@ -25,7 +25,7 @@ struct PartProducts {
   }
 };
 
-template <class T, Form kForm>
+template <class T, Form kForm, class S = Simd<T>>
 struct Term {
   Terms<T> terms;
 
@@ -40,7 +40,6 @@ struct Term {
   }
 
   HWY_INLINE auto operator()(std::int64_t i) const {
-    using S = Simd<T>;
     if constexpr (kForm == Form::plain) {
       return S::load(terms.x + i);
     } else {
@@ -54,7 +53,6 @@ struct Term {
   /// The pairwise sum of `Vectors` vectors of terms, starting at element `first`.
   template <int Vectors>
   [[nodiscard]] HWY_INLINE auto sum(std::int64_t first) const {
-    using S = Simd<T>;
     if constexpr (kIsComplex<T> && kForm == Form::product) {
       const auto part_products = [this](std::int64_t i) HWY_ATTR {
         const auto x = S::load(terms.x + i);
@@ -82,9 +80,8 @@ HWY_INLINE auto with_term(const Terms<T>& terms, const F& f) {
 
 /// Adds the vectors that start at 0, kWidth, ... below `count`: a few at a time as a tree, and the
 /// trees' sums with compensation.
-template <class T, Form kForm>
-HWY_INLINE auto sum_vectors(const Term<T, kForm>& terms, std::int64_t count) {
-  using S = Simd<T>;
+template <class T, Form kForm, class S>
+HWY_INLINE auto sum_vectors(const Term<T, kForm, S>& terms, std::int64_t count) {
   // In a large tree the compiler bunches the divisions, and nothing overlaps them.
   constexpr int kTree = kForm == Form::quotient ? 4 : 16;
   auto sum = S::zero();
@@ -100,7 +97,7 @@ HWY_INLINE auto sum_vectors(const Term<T, kForm>& terms, std::int64_t count) {
 }
 
 template <class T>
-T sum(const Terms<T>& terms, std::int64_t count) {
+HWY_INLINE T sum(const Terms<T>& terms, std::int64_t count) {
   return with_term(terms, [count](const auto term) {
     T total{};
     if constexpr (std::is_integral_v<T>) {
@@ -112,6 +109,43 @@ T sum(const Terms<T>& terms, std::int64_t count) {
       return total + Simd<T>::total(sum_vectors(term, whole));
     }
   });
+}
+
+/// A row's last vector moves back to end with the row, and loses the lanes that it shares with the
+/// one before. Rows shorter than a vector take a narrower one.
+template <class T, Form kForm, class D = hn::ScalableTag<Real<T>>>
+void sum_rows_of(const TermRows<T> terms, std::int64_t rows, std::int64_t length, T* sums) {
+  using S = Simd<T, D>;
+  if constexpr (S::kWidth > 1) {
+    if (length < S::kWidth) return sum_rows_of<T, kForm, hn::Half<D>>(terms, rows, length, sums);
+  }
+  const std::int64_t whole = (length - 1) / S::kWidth * S::kWidth;
+  const auto shared = hn::FirstN(S::kTag, (whole + S::kWidth - length) * S::kParts);
+  const auto sum_each = [&](const auto& sum_whole_vectors) HWY_ATTR {
+    for (std::int64_t row = 0; row < rows; ++row) {
+      const Term<T, kForm, S> term{{terms.x[row], terms.y[row], nullptr, terms.conjugate_x}};
+      sums[row] =
+          S::total(sum_whole_vectors(term) + hn::IfThenZeroElse(shared, term(length - S::kWidth)));
+    }
+  };
+  if (whole == 0) return sum_each([](const auto& /*term*/) HWY_ATTR { return S::zero(); });
+  if (whole == S::kWidth)
+    return sum_each([](const auto& term) HWY_ATTR { return S::zero() + term(0); });
+  if constexpr (S::kWidth == Simd<T>::kWidth) {
+    sum_each([whole](const auto& term) HWY_ATTR { return sum_vectors(term, whole); });
+  }
+}
+
+template <class T>
+void sum_rows(const TermRows<T>& terms, std::int64_t rows, std::int64_t length, T* sums) {
+  if constexpr (std::is_integral_v<T>) {
+    for (std::int64_t row = 0; row < rows; ++row)
+      sums[row] = sum<T>({terms.x[row], terms.y[row]}, length);
+  } else if (terms.y.data == nullptr) {
+    sum_rows_of<T, Form::plain>(terms, rows, length, sums);
+  } else {
+    sum_rows_of<T, Form::product>(terms, rows, length, sums);
+  }
 }
 
 template <class T>
@@ -160,7 +194,7 @@ void squared_norm(const T* x, std::int64_t count, Real<T>* out) {
 
 PerType<ArithmeticKernels> arithmetic_table() {
   return make_table<ArithmeticKernels>([]<class T>(Tag<T>) {
-    return ArithmeticKernels<T>{sum<T>, add<T>, add_scaled<T>, squared_norm<T>};
+    return ArithmeticKernels<T>{sum<T>, sum_rows<T>, add<T>, add_scaled<T>, squared_norm<T>};
   });
 }
 

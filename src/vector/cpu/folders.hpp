@@ -97,8 +97,7 @@ class PeakFolder {
   void settle(std::int64_t /*count*/, State* /*states*/) {}
 
  private:
-  const OrderKernels<Order>& kernels_ =
-      std::get<OrderKernels<Order>>(std::get<PeakKernels<Value>>(peak_kernels()));
+  const OrderKernels<Order>& kernels_ = order_kernels<Order>();
   Block<Value> x_;
   std::int64_t index_step_;
 };

@@ -5,6 +5,7 @@
 
 #include "core/accumulator.hpp"
 #include "cpu/per_type.hpp"
+#include "cpu/rows.hpp"
 #include "vector/peak.hpp"
 
 namespace warpfuse::cpu {
@@ -18,9 +19,18 @@ struct Terms {
   bool conjugate_x = false;  ///< only in a product
 };
 
+/// Rows of x, or of x·y if y has data.
+template <class T>
+struct TermRows {
+  Rows<const T> x;
+  Rows<const T> y;
+  bool conjugate_x;  ///< only in a product
+};
+
 template <class T>
 struct ArithmeticKernels {
   T (*sum)(const Terms<T>& terms, std::int64_t count);
+  void (*sum_rows)(const TermRows<T>& terms, std::int64_t rows, std::int64_t length, T* sums);
   /// out = base + terms, or just the terms if `base` is null. `out` may be any of the inputs.
   void (*add)(const T* base, const Terms<T>& terms, std::int64_t count, T* out);
   /// out = x + factor·y
@@ -34,17 +44,25 @@ struct ScanKernels {
   void (*along)(const T* x, std::int64_t count, Accumulator<T>& carry, T* out);
   /// Adds each element to a running sum of its own. `out` may be null.
   void (*across)(const T* x, std::int64_t count, Accumulator<T>* carries, T* out);
+  /// Scans each row from zero.
+  void (*rows)(Rows<const T> x, std::int64_t rows, std::int64_t length, Rows<T> out);
 };
 
 template <class Order>
 struct OrderKernels {
   using T = typename Order::Value;
+  /// Beyond this, `along` is faster than `rows`, since it takes few elements' keys.
+  static constexpr int kLongestShortRow =
+      kIsComplex<T> ? 32 : (std::is_integral_v<T> ? 2048 : 384) / sizeof(T);
 
   /// Element i has index first + i·step.
   void (*along)(const T* x, std::int64_t count, std::int64_t first, std::int64_t step,
                 vector::Peak<Order>& peak);
   /// Each element, all with the same index, challenges a peak of its own.
   void (*across)(const T* x, std::int64_t count, std::int64_t index, vector::Peak<Order>* peaks);
+  /// The peak of each row, whose element i has index i·step. Null if keys are complex.
+  void (*rows)(Rows<const T> x, std::int64_t rows, std::int64_t length, std::int64_t step,
+               vector::Peak<Order>* peaks);
 };
 
 template <class T>
@@ -54,5 +72,11 @@ using PeakKernels = std::tuple<OrderKernels<vector::Smallest<T>>, OrderKernels<v
 const PerType<ArithmeticKernels>& arithmetic_kernels();
 const PerType<ScanKernels>& scan_kernels();
 const PerType<PeakKernels>& peak_kernels();
+
+template <class Order>
+const OrderKernels<Order>& order_kernels() {
+  return std::get<OrderKernels<Order>>(
+      std::get<PeakKernels<typename Order::Value>>(peak_kernels()));
+}
 
 }  // namespace warpfuse::cpu

@@ -12,6 +12,7 @@
 #include <hwy/foreach_target.h>
 
 #include "cpu/simd-inl.hpp"
+#include "vector/cpu/row_peaks-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace warpfuse::cpu::HWY_NAMESPACE {
@@ -167,14 +168,16 @@ void across(const T* x, std::int64_t count, std::int64_t index, Peak<Order>* HWY
 }
 
 template <class Order>
-OrderKernels<Order> order_kernels() {
-  return {along<Order>, across<Order>};
-}
+constexpr OrderKernels<Order> kKernels = [] {
+  OrderKernels<Order> kernels{along<Order>, across<Order>, nullptr};
+  if constexpr (!kIsComplex<typename Order::Key>) kernels.rows = peaks_of_rows<Order>;
+  return kernels;
+}();
 
 PerType<PeakKernels> peak_table() {
   return make_table<PeakKernels>([]<class T>(Tag<T>) {
-    return PeakKernels<T>{order_kernels<Smallest<T>>(), order_kernels<Largest<T>>(),
-                          order_kernels<LargestMagnitude<T>>()};
+    return PeakKernels<T>{kKernels<Smallest<T>>, kKernels<Largest<T>>,
+                          kKernels<LargestMagnitude<T>>};
   });
 }
 

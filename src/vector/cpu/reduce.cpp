@@ -11,6 +11,8 @@
 #include "cpu/parallel.hpp"
 #include "cpu/runs.hpp"
 #include "vector/cpu/folders.hpp"
+#include "vector/cpu/results.hpp"
+#include "vector/cpu/short_rows.hpp"
 #include "vector/problems.hpp"
 #include "vector/reducers.hpp"
 
@@ -36,10 +38,7 @@ class Engine {
 
  public:
   explicit Engine(const Reduction& problem)
-      : problem_(problem),
-        rows_(problem.kept),
-        positions_(with_long_runs(problem.reduced)),
-        results_{problem.value, problem.index} {
+      : problem_(problem), rows_(problem.kept), positions_(with_long_runs(problem.reduced)) {
     const std::int64_t extent = positions_.positions();
     const std::int64_t neighbours = problem.kept[0].size;
     across_ = runs_across_rows(extent, neighbours, problem.along_columns());
@@ -80,21 +79,20 @@ class Engine {
               folder.across(element_at(first_row, position), count, states.data());
             });
             folder.settle(count, states.data());
-          }
-          for (std::int64_t i = 0; i < count; ++i, ++row) {
-            const Offsets this_row = advanced(first_row, rows_.strides(), i);
-            if (!across_) {
+          } else {
+            for (std::int64_t i = 0; i < count; ++i) {
+              const Offsets this_row = advanced(first_row, rows_.strides(), i);
               positions_.for_each(begin, end, kBlock,
                                   [&](const Offsets& position, std::int64_t length) {
                                     folder.along(element_at(this_row, position), length, states[i]);
                                   });
             }
-            if (partials == nullptr) {
-              results_.write(this_row, states[i]);
-            } else {
-              partials[row * splits_ + split] = states[i];
-            }
           }
+          if (partials == nullptr) {
+            return write_results(problem_, first_row, rows_.strides(), count, states.data());
+          }
+          for (std::int64_t i = 0; i < count; ++i, ++row)
+            partials[row * splits_ + split] = states[i];
         });
   }
 
@@ -102,14 +100,13 @@ class Engine {
     rows_.for_each(0, rows_.positions(), 1, [&](const Offsets& row, std::int64_t /*one*/) {
       State state = *partials++;
       for (std::int64_t split = 1; split < splits_; ++split) state.merge(*partials++);
-      results_.write(row, state);
+      write_results(problem_, row, {}, 1, &state);
     });
   }
 
   const Reduction& problem_;
   Runs rows_;
   Runs positions_;
-  vector::ReductionResults results_;
   bool across_;
   std::int64_t split_length_;
   std::int64_t splits_;
@@ -120,6 +117,7 @@ class Engine {
 
 template <>
 void solve(const Context& context, const Reduction& problem) {
+  if (reduce_short_rows(problem)) return;
   if (problem.sums()) {
     visit_summed(problem.compute, [&]<class T>(Tag<T>) {
       if (kind_of(problem.w.dtype) == Kind::complex)

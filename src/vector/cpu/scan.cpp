@@ -6,6 +6,7 @@
 #include "core/dispatch.hpp"
 #include "cpu/block.hpp"
 #include "cpu/parallel.hpp"
+#include "cpu/row_block.hpp"
 #include "cpu/runs.hpp"
 #include "vector/cpu/kernels.hpp"
 #include "vector/problems.hpp"
@@ -32,7 +33,9 @@ class Scanner {
       : problem_(problem), axis_(problem.axis), rows_(problem.rows) {}
 
   void run() const {
-    if (runs_across_rows(axis_.size, problem_.rows[0].size, problem_.along_columns())) {
+    if (has_short_rows()) {
+      scan_short_rows();
+    } else if (runs_across_rows(axis_.size, problem_.rows[0].size, problem_.along_columns())) {
       scan_across_rows();
     } else if (rows_.positions() >= kManyRows || axis_.size <= 2 * kTask) {
       scan_whole_rows();
@@ -71,6 +74,27 @@ class Scanner {
       total.add(sum({x.read(at[Scan::kX], count)}, count));
     });
     return total;
+  }
+
+  [[nodiscard]] RowLayout layout_of(int slot) const { return {axis_, problem_.rows[0], slot}; }
+
+  [[nodiscard]] bool has_short_rows() const {
+    return axis_.size <= kBlock / 2 && !problem_.along_columns() &&
+           RowBlock<T>::is_cheap(problem_.x, layout_of(Scan::kX)) &&
+           RowBlock<T>::is_cheap(problem_.out, layout_of(Scan::kOut));
+  }
+
+  void scan_short_rows() const {
+    const std::int64_t rows_per_task = ceil_div(kTask, axis_.size);
+    parallel_ranges(rows_.positions(), rows_per_task, [&](std::int64_t begin, std::int64_t end) {
+      RowBlock<T> x(problem_.x, layout_of(Scan::kX));
+      RowBlock<T> out(problem_.out, layout_of(Scan::kOut));
+      rows_.for_each(begin, end, kBlock / axis_.size, [&](const Offsets& at, std::int64_t count) {
+        out.write(at[Scan::kOut], count, [&](Rows<T> sums) {
+          kernels_.rows(x.read(at[Scan::kX], count), count, axis_.size, sums);
+        });
+      });
+    });
   }
 
   void scan_whole_rows() const {

@@ -73,17 +73,22 @@ HWY_INLINE std::int64_t scan_groups(const T* x, std::int64_t i, std::int64_t cou
 }
 
 template <class T>
-void along(const T* x, std::int64_t count, Accumulator<T>& carry_in_out, T* out) {
+HWY_INLINE void scan_one_by_one(const T* x, std::int64_t count, Accumulator<T>& carry, T* out) {
+  for (std::int64_t i = 0; i < count; ++i) {
+    carry.add(x[i]);
+    out[i] = convert<T>(carry.value());
+  }
+}
+
+template <class T>
+HWY_INLINE void along(const T* x, std::int64_t count, Accumulator<T>& carry_in_out, T* out) {
   Accumulator<T> carry = carry_in_out;
   std::int64_t i = 0;
   if constexpr (!std::is_integral_v<T>) {
     i = scan_groups<4>(x, i, count, carry, out);
     i = scan_groups<1>(x, i, count, carry, out);
   }
-  for (; i < count; ++i) {
-    carry.add(x[i]);
-    out[i] = convert<T>(carry.value());
-  }
+  scan_one_by_one(x + i, count - i, carry, out + i);
   carry_in_out = carry;
 }
 
@@ -94,9 +99,22 @@ void across(const T* x, std::int64_t count, Accumulator<T>* HWY_RESTRICT carries
   for (std::int64_t i = 0; i < count; ++i) out[i] = convert<T>(carries[i].value());
 }
 
+template <class T>
+void scan_rows(Rows<const T> x, std::int64_t rows, std::int64_t length, Rows<T> out) {
+  constexpr std::int64_t kShortestForVectors = 8;
+  for (std::int64_t row = 0; row < rows; ++row) {
+    Accumulator<T> carry{};
+    if (length < kShortestForVectors) {
+      scan_one_by_one(x[row], length, carry, out[row]);
+    } else {
+      along(x[row], length, carry, out[row]);
+    }
+  }
+}
+
 PerType<ScanKernels> scan_table() {
   return make_table<ScanKernels>([]<class T>(Tag<T>) {
-    return ScanKernels<T>{along<T>, across<T>};
+    return ScanKernels<T>{along<T>, across<T>, scan_rows<T>};
   });
 }
 

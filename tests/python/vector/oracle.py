@@ -67,7 +67,12 @@ def max_loc(x, axis=-1, keepdims=False):
 
 
 def abs_max_loc(x, axis=-1, keepdims=False):
-    return max_loc(np.abs(widen(x)), axis, keepdims)
+    magnitudes = np.abs(widen(x))
+    if magnitudes.dtype != I64:
+        return max_loc(magnitudes, axis, keepdims)
+    # The most negative integer's magnitude wraps round, but one less than it does not.
+    lowered, index = max_loc(np.subtract(magnitudes, 1), axis, keepdims)
+    return np.add(lowered, 1), index
 
 
 def cumsum(x, axis=-1):

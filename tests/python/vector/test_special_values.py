@@ -25,7 +25,7 @@ from vector.cases import ELEMENTWISE, EXTREMES, OPERATORS, WITH_DTYPE, Case, typ
 
 INF, NAN = np.inf, np.nan
 # Within a SIMD register or a warp, within a chunk or a block, and across them.
-LENGTHS = [7, 1000, 150001]
+LENGTHS = [7, 29, 1000, 150001]
 
 
 def spread(values, length, dtype, background=0):

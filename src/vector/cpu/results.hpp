@@ -1,0 +1,36 @@
+// Writes the finished states of neighbouring rows, with one look at the results' dtypes.
+#pragma once
+
+#include <cstdint>
+
+#include "vector/reducers.hpp"
+
+namespace warpfuse::cpu {
+
+template <class ValueAt>
+void store_run(const Operand out, std::int64_t offset, std::int64_t stride, std::int64_t count,
+               const ValueAt& value_at) {
+  visit_stored(out.dtype, [&]<class Stored>(Tag<Stored>) {
+    if constexpr (kWritableAs<decltype(value_at(0)), Stored>) {
+      Stored* first = out.as<Stored>() + offset;
+      for (std::int64_t i = 0; i < count; ++i) {
+        store(first + i * stride, convert<Stored>(out.apply_signs(value_at(i))));
+      }
+    }
+  });
+}
+
+template <class State>
+void write_results(const vector::Reduction& problem, const Offsets& first_row,
+                   const Offsets& strides, std::int64_t count, const State* states) {
+  using vector::Reduction;
+  store_run(problem.value, first_row[Reduction::kValue], strides[Reduction::kValue], count,
+            [states](std::int64_t i) { return states[i].value(); });
+  if constexpr (vector::kHasIndex<State>) {
+    if (problem.index.data == nullptr) return;
+    store_run(problem.index, first_row[Reduction::kIndex], strides[Reduction::kIndex], count,
+              [states](std::int64_t i) { return states[i].index; });
+  }
+}
+
+}  // namespace warpfuse::cpu
