@@ -329,6 +329,13 @@ TEST(MatmulCpuPlan, GivesEveryProcessorATileOfALargeProduct) {
   EXPECT_EQ(make_schedule(product, 2).tasks(), 2);
 }
 
+TEST(MatmulCpuPlan, SharesAModestProductOnlyWhileTheTilesAreWorthAThread) {
+  const Product product = product_of({.rows = 128, .depth = 128, .columns = 128});
+  EXPECT_EQ(make_schedule(product, 1).tasks(), 1);
+  EXPECT_EQ(make_schedule(product, 2).tasks(), 2);
+  EXPECT_LE(make_schedule(product, 64).tasks(), 4);
+}
+
 TEST(MatmulCpuPlan, StagesFitAndScratchIsBoundedAtAnySize) {
   std::mt19937 random(1);
   const auto size = [&](int bits) { return 1 + int64_t(random() >> (31 - random() % bits)); };

@@ -30,6 +30,7 @@ constexpr int64_t kVectorBytes = 64;
 constexpr int64_t kLargestBlasSide = 2048;
 constexpr int64_t kLargestStagedSide = 512;
 constexpr int64_t kShortestSideToCut = 192;
+constexpr int64_t kShortestSideToShare = 64;
 /// Staged tiles are cut for this many on any machine, so that a plan's scratch holds everywhere.
 constexpr int kNominalProcessors = 8;
 
@@ -133,7 +134,10 @@ void schedule_blas(Schedule& s, int processors) {
   while (s.jobs() % processors != 0 && s.jobs() < 4 * processors) {
     const bool taller = s.rows.length >= s.columns.length;
     Cut& longer = taller ? s.rows : s.columns;
-    if (longer.length < kShortestSideToCut) break;
+    const bool feeds_an_idle_processor = s.jobs() < processors && !staged &&
+                                         longer.length >= kShortestSideToShare &&
+                                         block_work(s) >= kTaskWork * 3 / 2;
+    if (longer.length < kShortestSideToCut && !feeds_an_idle_processor) break;
     longer = cut(taller ? p.rows.size : p.columns.size, longer.length - 1, unit);
   }
 }
