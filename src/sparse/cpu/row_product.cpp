@@ -8,6 +8,7 @@
 #include "sparse/cpu/operands.hpp"
 #include "sparse/cpu/packing.hpp"
 #include "sparse/cpu/panel.hpp"
+#include "sparse/cpu/places.hpp"
 #include "sparse/cpu/room.hpp"
 #include "sparse/cpu/solvers.hpp"
 #include "sparse/cpu/spread.hpp"
@@ -30,13 +31,16 @@ struct Schedule {
     constexpr std::int64_t kCoarsestPlannedStep = 256;
     const std::int64_t items = problem.rows.row_count + problem.rows.count;
     const std::int64_t steps_per_item = 1 + panel_width * itemsize(dtype) / kBytesPerStep;
-    const Parts parts(items, kTaskSteps / steps_per_item,
+    // A small product is still worth cutting in two, or four.
+    const std::int64_t share_steps =
+        panels > 1 ? kTaskSteps : clamped(items * steps_per_item / 4, kTaskSteps / 4, kTaskSteps);
+    const Parts parts(items, share_steps / steps_per_item,
                       ceil_div(kMostTasks, std::max<std::int64_t>(panels, 1)));
     // Three shares would keep two threads as long as four.
     const std::int64_t even_count = std::int64_t{1} << ceil_log2(parts.count());
     step = round_up(ceil_div(items, even_count), kCoarsestPlannedStep);
     shares = ceil_div(items, step);
-    job_steps = parts.end(0) * steps_per_item;
+    job_steps = parts.end(0) * steps_per_item * kTaskSteps / share_steps;
     // A share has a part of at most two rows: the one that it starts in, and the one it ends in.
     if (shares > 1 && problem.longest_row > step) row_parts = 2 * shares * panels;
   }
@@ -154,8 +158,14 @@ bool has_short_rows(const RowProduct& problem) {
   std::atomic<bool> found_long = false;
   for_each_part(problem.rows.row_count, 4 * kTaskSteps, [&](std::int64_t row, std::int64_t end) {
     if (found_long) return;
-    while (row < end && starts[row + 1] - starts[row] <= kLongestSerialSum) ++row;
-    if (row < end) found_long = true;
+    visit_index(starts, [&]<class Index>(Tag<Index>) {
+      const Index* start = starts.as<Index>();
+      int long_rows = 0;
+      for (std::int64_t i = row; i < end; ++i) {
+        long_rows |= start[(i + 1) * starts.stride] - start[i * starts.stride] > kLongestSerialSum;
+      }
+      if (long_rows != 0) found_long = true;
+    });
   });
   return !found_long;
 }
