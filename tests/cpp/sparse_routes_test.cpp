@@ -155,6 +155,14 @@ TEST_P(SparseRoutes, Widths) {
   }
 }
 
+TEST_P(SparseRoutes, EveryWidthOfTheLastBlock) {
+  const Places places = with_rows(9, 70, {3, 0, 17});
+  for (std::int64_t width = 2; width <= 140; ++width) {
+    check_product({places}, {.width = width});
+    if (width <= 40) check_product({places}, {.data_dtype = c128, .width = width});
+  }
+}
+
 TEST_P(SparseRoutes, LayoutsOfXAndOut) {
   for (const auto& [x, out] : {std::pair{by_columns, by_rows},
                                {by_rows, by_columns},

@@ -21,6 +21,7 @@ struct Strip {
   const std::uint32_t* columns;
   const std::int32_t* ends;  ///< of each row
   int rows;
+  bool x_is_cached;  ///< so that prefetching its rows would only cost
 
   [[nodiscard]] int count() const { return ends[rows - 1]; }
 };
@@ -49,6 +50,8 @@ struct VectorProduct {
   std::int64_t end_entry;  ///< no row ends after it
   const T* x;
   std::int64_t x_rows;
+  /// They have 16 bits, and all up to the last row's overrun are below x_rows.
+  bool columns_are_checked = false;
 };
 
 /// Counts the rows that it wrote. It stops at one that is too long, or has or adjoins an index that
@@ -62,6 +65,7 @@ struct MatrixKernels {
   /// Copies dense columns, and tells whether all are in [0, limit), which 31 bits hold.
   bool (*copy_columns)(const sparse_family::Indices& from, int count, std::int64_t window_start,
                        std::int64_t limit, std::uint32_t* to);
+  std::uint16_t (*largest_column)(const std::uint16_t* columns, std::int64_t count);
 };
 
 /// Some rows of a matrix, in any order.

@@ -45,73 +45,88 @@ bool copy_columns(const sparse_family::Indices& from, int count, std::int64_t wi
   return limit > largest && all_bits <= UINT32_MAX;
 }
 
-/// sums += value·x, for `Vectors` vectors.
-template <class S, int Vectors, class T>
-HWY_INLINE void add_scaled(typename S::Vec* sums, T value, const T* x) {
+std::uint16_t largest_column(const std::uint16_t* columns, std::int64_t count) {
+  std::uint16_t largest = 0;
+  for (std::int64_t i = 0; i < count; ++i) largest = std::max(largest, columns[i]);
+  return largest;
+}
+
+/// sum + value·x
+template <class S, class T>
+HWY_INLINE auto add_scaled(typename S::Vec sum, T value, typename S::Vec x) {
   if constexpr (kIsComplex<T>) {
     const auto re = hn::Set(S::kTag, value.re);
     const auto im = hn::Set(S::kTag, value.im) * S::cross_signs(false);
-    for (int v = 0; v < Vectors; ++v) {
-      const auto loaded = S::load(x + v * S::kWidth);
-      sums[v] = hn::MulAdd(im, S::swap_parts(loaded), hn::MulAdd(re, loaded, sums[v]));
-    }
+    return hn::MulAdd(im, S::swap_parts(x), hn::MulAdd(re, x, sum));
   } else {
-    for (int v = 0; v < Vectors; ++v) {
-      sums[v] = hn::MulAdd(S::splat(value), S::load(x + v * S::kWidth), sums[v]);
-    }
+    return hn::MulAdd(S::splat(value), x, sum);
   }
 }
 
-/// Columns [first, first + blocks·Vectors·kWidth), with one block of a row's sums in registers.
+/// Columns [first, end) in blocks of `Vectors` vectors, with one block of a row's sums in
+/// registers. If they do not fill one block, its last vector moves back to end with them.
 template <class S, int Vectors, class T>
 HWY_NOINLINE void times_blocks(const Strip<T> strip, Rows<const T> x, Rows<T> out,
-                               std::int64_t first, std::int64_t blocks) {
+                               std::int64_t first, std::int64_t end_column) {
   constexpr int kBlock = Vectors * S::kWidth;
   constexpr int kLine = kCacheLine / sizeof(T);
   constexpr int kAhead = 16;
-  const std::int64_t last = first + blocks * kBlock;
+  const std::int64_t length = std::min<std::int64_t>(kBlock, end_column - first);
+  const auto place = [length](int v) {
+    return v + 1 < Vectors ? v * S::kWidth : length - S::kWidth;
+  };
   for (std::int64_t row = 0, begin = 0; row < strip.rows; begin = strip.ends[row++]) {
     const std::int64_t end = strip.ends[row];
-    for (std::int64_t column = first; column < last; column += kBlock) {
+    for (std::int64_t column = first; column < end_column; column += kBlock) {
       typename S::Vec sums[Vectors];
       for (auto& sum : sums) sum = S::zero();
-      for (std::int64_t e = begin; e < end; ++e) {
-        const T* upcoming = x[strip.columns[e + kAhead]] + column;
-        for (int i = 0; i < kBlock; i += kLine) __builtin_prefetch(upcoming + i);
-        __builtin_prefetch(upcoming + kBlock - 1);
-        add_scaled<S, Vectors>(sums, strip.values[e], x[strip.columns[e]] + column);
+      const auto add_entry = [&](std::int64_t e) HWY_ATTR {
+        const T* terms = x[strip.columns[e]] + column;
+        for (int v = 0; v < Vectors; ++v) {
+          sums[v] = add_scaled<S>(sums[v], strip.values[e], S::load(terms + place(v)));
+        }
+      };
+      if (strip.x_is_cached) {
+#pragma GCC unroll 2
+        for (std::int64_t e = begin; e < end; ++e) add_entry(e);
+      } else {
+        for (std::int64_t e = begin; e < end; ++e) {
+          const T* upcoming = x[strip.columns[e + kAhead]] + column;
+          for (int i = 0; i < kBlock - S::kWidth + 1; i += kLine) __builtin_prefetch(upcoming + i);
+          __builtin_prefetch(upcoming + length - 1);
+          add_entry(e);
+        }
       }
-      for (int v = 0; v < Vectors; ++v) S::store(sums[v], out[row] + column + v * S::kWidth);
+      for (int v = 0; v < Vectors; ++v) S::store(sums[v], out[row] + column + place(v));
     }
   }
 }
 
-/// Columns from `first` on, in the widest blocks that fit. The last may overlap those before it.
+/// The columns from `first` on, which `Vectors` vectors cover, in one pass over the strip.
 template <class T, class D, int Vectors>
-void times_columns(const Strip<T>& strip, Rows<const T> x, Rows<T> out, std::int64_t first,
-                   std::int64_t width) {
+void times_rest(const Strip<T>& strip, Rows<const T> x, Rows<T> out, std::int64_t first,
+                std::int64_t width) {
   using S = Simd<T, D>;
-  constexpr int kBlock = Vectors * S::kWidth;
-  if (const std::int64_t blocks = (width - first) / kBlock; blocks > 0) {
-    times_blocks<S, Vectors>(strip, x, out, first, blocks);
-    first += blocks * kBlock;
+  if constexpr (Vectors > 1) {
+    if (width - first <= (Vectors - 1) * S::kWidth) {
+      return times_rest<T, D, Vectors - 1>(strip, x, out, first, width);
+    }
+  } else if constexpr (S::kWidth > 1) {
+    if (width < S::kWidth) return times_rest<T, hn::Half<D>, 2>(strip, x, out, first, width);
   }
-  if (first == width) return;
-  if (width >= kBlock && 2 * (width - first) > kBlock) {
-    times_blocks<S, Vectors>(strip, x, out, width - kBlock, 1);
-  } else if constexpr (kBlock > 1) {
-    using Narrower = std::conditional_t<(Vectors > 1), D, hn::Half<D>>;
-    times_columns<T, Narrower, (Vectors + 1) / 2>(strip, x, out, first, width);
-  }
+  times_blocks<S, Vectors>(strip, x, out, first, width);
 }
 
 template <class T>
 void times_matrix(const Strip<T>& strip, Rows<const T> x, Rows<T> out, std::int64_t width) {
-  times_columns<T, hn::ScalableTag<Real<T>>, 8>(strip, x, out, 0, width);
+  constexpr int kVectors = 8;
+  const std::int64_t whole = width - width % (kVectors * Simd<T>::kWidth);
+  if (whole > 0) times_blocks<Simd<T>, kVectors>(strip, x, out, 0, whole);
+  if (whole < width) times_rest<T, hn::ScalableTag<Real<T>>, kVectors>(strip, x, out, whole, width);
 }
 
 template <class T>
-constexpr MatrixKernels<T> kKernels{times_matrix<T>, copy_columns};
+constexpr MatrixKernels<T> kKernels{times_matrix<T>, copy_columns, largest_column};
 
 }  // namespace
 

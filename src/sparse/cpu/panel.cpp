@@ -32,13 +32,14 @@ void Panel<T>::write_rows(std::int64_t row, std::int64_t end_row, std::int64_t e
   const bool writes_out = has_dense_rows(out_, kDTypeOf<T>, width_) && !has_signs(out_);
   const std::int64_t most_rows = writes_out ? Window::kRowsServed : kTileLength / width_;
   static_assert(kTileLength <= Window::kRowsServed);
+  const bool checked = check_columns_ahead(entry, end_entry);
   while (row < end_row) {
     const Dense out = moved(out_, row * out_.row_stride);
     const Rows<T> sums =
         writes_out ? Rows<T>{out.as<T>(), out.row_stride} : Rows<T>{staged_out_.data(), width_};
     const std::int64_t most = std::min(most_rows, end_row - row);
-    std::int64_t rows =
-        multiply_in_place(row, starts.advanced(row * starts.stride), most, entry, end_entry, sums);
+    std::int64_t rows = multiply_in_place(row, starts.advanced(row * starts.stride), most, entry,
+                                          end_entry, checked, sums);
     if (rows == 0) {
       rows = visit_index(starts, [&]<class Index>(Tag<Index>) {
         return take_rows<Index>(row, std::min<std::int64_t>(most, starts_.size() - 1), entry,
@@ -66,7 +67,7 @@ void Panel<T>::sum_entries(std::int64_t row, std::int64_t entry, std::int64_t en
   for (; entry < end_entry; entry += longest_sum_) {
     std::array<std::int64_t, 2> starts{entry, std::min(entry + longest_sum_, end_entry)};
     const Rows<T> part{staged_out_.data(), width_};
-    if (multiply_in_place(row, {starts.data(), 1, 8}, 1, entry, end_entry, part) == 0) {
+    if (multiply_in_place(row, {starts.data(), 1, 8}, 1, entry, end_entry, false, part) == 0) {
       starts_[1] = static_cast<int>(starts[1] - entry);
       multiply(row, 1, entry, part);
     }
@@ -80,17 +81,31 @@ void Panel<T>::write_sums(std::int64_t row, const Wide<T>* sums) {
   Transfers<T>::write({staged_out_.data(), width_}, 1, width_, moved(out_, row * out_.row_stride));
 }
 
+/// For a vector and a matrix in cache, one SIMD pass costs less than a check with each entry.
+template <class T>
+bool Panel<T>::check_columns_ahead(std::int64_t entry, std::int64_t end_entry) const {
+  constexpr std::int64_t kMostCachedEntries = (8 << 20) / sizeof(T);
+  const Entries& entries = problem_.rows;
+  if (problem_.width > 1 || entries.columns.width != 2 || entries.columns.stride != 1 ||
+      entries.column_count >= Window::kColumns || entries.count > kMostCachedEntries) {
+    return false;
+  }
+  const std::int64_t end = std::min(end_entry + kOverrun, entries.count);
+  return kernels_.largest_column(entries.columns.as<std::uint16_t>() + entry, end - entry) <
+         entries.column_count;
+}
+
 /// Counts the rows that the vector kernel could take without any staging.
 template <class T>
 std::int64_t Panel<T>::multiply_in_place(std::int64_t row, const Indices& starts, std::int64_t rows,
                                          std::int64_t entry, std::int64_t end_entry,
-                                         Rows<T> out) const {
+                                         bool columns_are_checked, Rows<T> out) const {
   const Entries& entries = problem_.rows;
   if (problem_.width > 1 || !reads_x_ || !reads_values_ || entries.columns.stride != 1) return 0;
-  return times_vector_(
-      {starts, rows, values_.as<T>(), entries.columns, problem_.window.start(row), entry,
-       std::min(end_entry, entries.count - kOverrun), x_.as<T>(), entries.column_count},
-      out);
+  return times_vector_({starts, rows, values_.as<T>(), entries.columns, problem_.window.start(row),
+                        entry, std::min(end_entry, entries.count - kOverrun), x_.as<T>(),
+                        entries.column_count, columns_are_checked},
+                       out);
 }
 
 /// Fills `starts_` for as many short rows as a strip holds, and counts them.
@@ -116,7 +131,9 @@ int Panel<T>::take_rows(std::int64_t row, std::int64_t most, std::int64_t entry,
 template <class T>
 void Panel<T>::multiply(std::int64_t row, int rows, std::int64_t entry, Rows<T> out) {
   const int count = starts_[rows];
-  const Strip<T> strip{read_values(entry, count), columns_.data(), &starts_[1], rows};
+  const Strip<T> strip{
+      read_values(entry, count), columns_.data(), &starts_[1], rows,
+      problem_.rows.column_count <= kCachedVectorBytes / (width_ * std::int64_t{sizeof(T)})};
   std::fill_n(&columns_[count], Strip<T>::kLookAhead, 0);
   const Indices& columns = problem_.rows.columns;
   const bool is_dense = columns.stride == 1 && !problem_.columns_follow_order;

@@ -40,7 +40,9 @@ class Panel {
 
   [[nodiscard]] std::int64_t multiply_in_place(std::int64_t row, const Indices& starts,
                                                std::int64_t rows, std::int64_t entry,
-                                               std::int64_t end_entry, Rows<T> out) const;
+                                               std::int64_t end_entry, bool columns_are_checked,
+                                               Rows<T> out) const;
+  [[nodiscard]] bool check_columns_ahead(std::int64_t entry, std::int64_t end_entry) const;
   template <class Index>
   int take_rows(std::int64_t row, std::int64_t most, std::int64_t entry, std::int64_t end_entry);
   void multiply(std::int64_t row, int rows, std::int64_t entry, Rows<T> out);

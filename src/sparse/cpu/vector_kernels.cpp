@@ -1,5 +1,5 @@
 // Multiplies rows by a vector. One pass decodes, checks, gathers and adds, so that the waits for
-// the matrix and for x overlap: separate passes over a strip took 1.2 to 1.5 times as long.
+// the matrix and for x overlap: out of cache, separate passes took 1.2 to 1.5 times as long.
 #include <algorithm>
 #include <array>
 
@@ -22,8 +22,8 @@ using sparse_family::in_range;
 using sparse_family::Window;
 
 /// By plain loads, which on many processors beat the gather instructions.
-template <class T, class D>
-HWY_INLINE hn::Vec<D> gather(const T* x, const std::uint64_t* columns) {
+template <class T, class D, class Index>
+HWY_INLINE hn::Vec<D> gather(const T* x, const Index* columns) {
   using S = Simd<T, D>;
   if constexpr (S::kWidth == 1) {
     return S::load(x + columns[0]);
@@ -33,21 +33,36 @@ HWY_INLINE hn::Vec<D> gather(const T* x, const std::uint64_t* columns) {
   }
 }
 
+/// Groups of eight entries were no faster than those of four.
+template <class T>
+using Group = hn::CappedTag<Real<T>, VectorProduct<T>::kOverrun * Simd<T>::kParts>;
+
 /// A row's last group runs on into the next row, and is masked: a row then has one branch to
-/// mispredict. Groups of eight were no faster than those of four.
-///
-/// With `Slides`, columns are 16 bits of a window that lies wholly inside x, and need no check.
-template <class T, class Index, bool Slides = false, bool PrefetchesX = false>
-HWY_NOINLINE std::int64_t multiply_rows(const VectorProduct<T> product, Rows<T> out) {
-  using D = hn::CappedTag<Real<T>, VectorProduct<T>::kOverrun * Simd<T>::kParts>;
-  using S = Simd<T, D>;
+/// mispredict.
+template <class T, class S = Simd<T, Group<T>>>
+HWY_INLINE auto keep_first(std::int64_t count, typename S::Vec terms) {
   using Bits = hwy::MakeUnsigned<Real<T>>;
   static constexpr auto kMasks = [] {
     std::array<Bits, 2 * S::kLanes> masks{};
     std::fill_n(masks.begin(), S::kLanes, ~Bits{0});
     return masks;
   }();
+  const auto mask =
+      hn::LoadU(hn::RebindToUnsigned<Group<T>>(), &kMasks[(S::kWidth - count) * S::kParts]);
+  return hn::And(terms, hn::BitCast(S::kTag, mask));
+}
 
+template <class T, class S = Simd<T, Group<T>>>
+HWY_INLINE auto group_terms(const T* values, const T* x, const auto* columns) {
+  auto signs = S::zero();
+  if constexpr (kIsComplex<T>) signs = S::cross_signs(false);
+  return S::multiply(S::load(values), gather<T, Group<T>>(x, columns), signs);
+}
+
+/// With `Slides`, columns are 16 bits of a window that lies wholly inside x, and need no check.
+template <class T, class Index, bool Slides = false, bool PrefetchesX = false>
+HWY_NOINLINE std::int64_t multiply_rows(const VectorProduct<T> product, Rows<T> out) {
+  using S = Simd<T, Group<T>>;
   constexpr int kGroupsInLine = std::max<int>(kCacheLine / sizeof(typename S::Vec), 1);
 
   // A window that overhangs x still holds its columns when it is moved inside.
@@ -56,8 +71,6 @@ HWY_NOINLINE std::int64_t multiply_rows(const VectorProduct<T> product, Rows<T> 
   const T* x = product.x + x_first;
   const std::uint64_t x_rows = product.x_rows;
   const Index* columns = product.columns.template as<Index>();
-  auto signs = S::zero();
-  if constexpr (kIsComplex<T>) signs = S::cross_signs(false);
 
   std::array<std::uint64_t, S::kWidth> group;
   const auto decode = [&](std::int64_t e) {
@@ -72,7 +85,7 @@ HWY_NOINLINE std::int64_t multiply_rows(const VectorProduct<T> product, Rows<T> 
     return true;
   };
   const auto terms = [&](std::int64_t e) {
-    return S::multiply(S::load(product.values + e), gather<T, D>(x, group.data()), signs);
+    return group_terms(product.values + e, x, group.data());
   };
 
   for (std::int64_t row = 0, e = product.first_entry; row < product.rows; ++row) {
@@ -91,9 +104,30 @@ HWY_NOINLINE std::int64_t multiply_rows(const VectorProduct<T> product, Rows<T> 
       }
     } while (e < last);
     if (!decode(e)) return row;
-    const auto mask =
-        hn::LoadU(hn::RebindToUnsigned<D>(), &kMasks[(S::kWidth - (end - e)) * S::kParts]);
-    *out[row] = S::total(sum + hn::And(terms(e), hn::BitCast(D(), mask)));
+    *out[row] = S::total(sum + keep_first<T>(end - e, terms(e)));
+    e = end;
+  }
+  return product.rows;
+}
+
+/// The same sums for a matrix in cache, which waits for nothing and so is bound by its
+/// instructions.
+template <class T>
+HWY_NOINLINE std::int64_t multiply_checked_rows(const VectorProduct<T> product, T* out) {
+  using S = Simd<T, Group<T>>;
+  const auto* ends = product.starts.template as<std::int32_t>() + 1;
+  const auto* columns = product.columns.template as<std::uint16_t>();
+  for (std::int64_t row = 0, e = product.first_entry; row < product.rows; ++row) {
+    const std::int64_t end = ends[row];
+    if (HWY_UNLIKELY(end > product.end_entry || !in_range(end - e, product.kLongestRow + 1))) {
+      return row;
+    }
+    auto sum = S::zero();
+    for (; e < end - S::kWidth; e += S::kWidth) {
+      sum += group_terms(product.values + e, product.x, columns + e);
+    }
+    out[row] = S::total(
+        sum + keep_first<T>(end - e, group_terms(product.values + e, product.x, columns + e)));
     e = end;
   }
   return product.rows;
@@ -101,6 +135,10 @@ HWY_NOINLINE std::int64_t multiply_rows(const VectorProduct<T> product, Rows<T> 
 
 template <class T>
 std::int64_t times_vector(const VectorProduct<T>& product, Rows<T> out) {
+  if (product.columns_are_checked && product.starts.width == 4 && product.starts.stride == 1 &&
+      out.pitch == 1) {
+    return multiply_checked_rows(product, out.data);
+  }
   if (product.columns.width == 2 && product.x_rows >= Window::kColumns) {
     return multiply_rows<T, std::uint16_t, true>(product, out);
   }
