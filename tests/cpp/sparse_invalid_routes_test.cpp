@@ -43,10 +43,11 @@ class SparseInvalidRoutes : public SparseFixture {
   void survive_products(const sparse::Pattern& pattern, const sparse::MatmulOptions& options) {
     const Shape sides = options.transpose ? Shape{pattern.column_count, pattern.row_count}
                                           : Shape{pattern.row_count, pattern.column_count};
-    for (const std::int64_t width : {1, 8}) {
+    for (const auto& [width, layout] :
+         {std::pair{1, Layout::by_rows}, {1, Layout::padded}, {8, Layout::padded}}) {
       Tensor data(f32, pattern.columns.shape, GetParam());
       Tensor x(f32, {sides[1], width}, GetParam());
-      Tensor out(f32, {sides[0], width}, GetParam(), Layout::padded);
+      Tensor out(f32, {sides[0], width}, GetParam(), layout);
       data.draw(random_);
       x.draw(random_);
       multiply(pattern, data, x, out, options);
