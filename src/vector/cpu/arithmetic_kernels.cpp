@@ -99,14 +99,15 @@ HWY_INLINE auto sum_vectors(const Term<T, kForm, S>& terms, std::int64_t count) 
 template <class T>
 HWY_INLINE T sum(const Terms<T>& terms, std::int64_t count) {
   return with_term(terms, [count](const auto term) {
-    T total{};
     if constexpr (std::is_integral_v<T>) {
+      T total{};
       for (std::int64_t i = 0; i < count; ++i) total += term.scalar(i);
       return total;
     } else {
       const std::int64_t whole = count - count % Simd<T>::kWidth;
-      for (std::int64_t i = whole; i < count; ++i) total = total + term.scalar(i);
-      return total + Simd<T>::total(sum_vectors(term, whole));
+      Accumulator<T> rest{};
+      for (std::int64_t i = whole; i < count; ++i) rest.add(term.scalar(i));
+      return convert<T>(rest.value()) + Simd<T>::total(sum_vectors(term, whole));
     }
   });
 }

@@ -46,7 +46,7 @@ def true_prefix_sums(series):
     ("shape", "axis"),
     [
         *[((2**20 + 1,), 0), ((16, 20001), 1), ((100001, 3), 0), ((8193, 64), 0)],
-        *[((64, 8), 1), ((64, 31), 1), ((8, 64), 0), ((31, 64), 0)],
+        *[((64, 8), 1), ((64, 31), 1), ((8, 64), 0), ((31, 64), 0), ((7, 3), 0)],
     ],
 )
 def test_error_is_within_the_pairwise_bound(backend, rng, shape, axis, dtype, make_series):
