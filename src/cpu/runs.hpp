@@ -35,6 +35,7 @@ class Runs {
         outer_(outer_dims(loop)),
         positions_(iteration_count(loop)) {}
 
+  [[nodiscard]] const Dim& run() const { return inner_; }
   [[nodiscard]] const Offsets& strides() const { return inner_.strides; }
   [[nodiscard]] std::int64_t positions() const { return positions_; }
 

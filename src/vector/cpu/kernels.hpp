@@ -38,12 +38,24 @@ struct ArithmeticKernels {
   void (*squared_norm)(const T* x, std::int64_t count, Real<T>* out);
 };
 
+/// How many lines are added as a tree before they join their columns' sums.
+inline constexpr int kLinesInTree = 4;
+
+template <class T>
+struct ColumnKernels {
+  /// Adds lines of `count` terms to `sums`, and what that lost to rounding to `errors`.
+  void (*add_lines)(const TermRows<T>& terms, std::int64_t lines, std::int64_t count, T* sums,
+                    T* errors);
+  void (*add_errors)(const T* errors, std::int64_t count, T* sums);
+};
+
 template <class T>
 struct ScanKernels {
   /// Continues one running sum through the block.
   void (*along)(const T* x, std::int64_t count, Accumulator<T>& carry, T* out);
-  /// Adds each element to a running sum of its own. `out` may be null.
-  void (*across)(const T* x, std::int64_t count, Accumulator<T>* carries, T* out);
+  /// Continues a running sum down each of the lines' `count` columns.
+  void (*across)(Rows<const T> x, std::int64_t lines, std::int64_t count, Accumulator<T>* carries,
+                 Rows<T> out);
   /// Scans each row from zero.
   void (*rows)(Rows<const T> x, std::int64_t rows, std::int64_t length, Rows<T> out);
 };
@@ -51,6 +63,9 @@ struct ScanKernels {
 template <class Order>
 struct OrderKernels {
   using T = typename Order::Value;
+  using Key = typename Order::Key;
+  /// As wide as a key, so that one mask selects both.
+  using Place = std::conditional_t<sizeof(Key) == 4, std::int32_t, std::int64_t>;
   /// Beyond this, `along` is faster than `rows`, since it takes few elements' keys.
   static constexpr int kLongestShortRow =
       kIsComplex<T> ? 32 : (std::is_integral_v<T> ? 2048 : 384) / sizeof(T);
@@ -58,8 +73,10 @@ struct OrderKernels {
   /// Element i has index first + i·step.
   void (*along)(const T* x, std::int64_t count, std::int64_t first, std::int64_t step,
                 vector::Peak<Order>& peak);
-  /// Each element, all with the same index, challenges a peak of its own.
-  void (*across)(const T* x, std::int64_t count, std::int64_t index, vector::Peak<Order>* peaks);
+  /// Each element challenges its column's key. One that wins leaves its line's number, counted from
+  /// `first`, in `places`.
+  void (*across)(Rows<const T> x, std::int64_t first, std::int64_t lines, std::int64_t count,
+                 Key* keys, Place* places);
   /// The peak of each row, whose element i has index i·step. Null if keys are complex.
   void (*rows)(Rows<const T> x, std::int64_t rows, std::int64_t length, std::int64_t step,
                vector::Peak<Order>* peaks);
@@ -70,6 +87,7 @@ using PeakKernels = std::tuple<OrderKernels<vector::Smallest<T>>, OrderKernels<v
                                OrderKernels<vector::LargestMagnitude<T>>>;
 
 const PerType<ArithmeticKernels>& arithmetic_kernels();
+const PerType<ColumnKernels>& column_kernels();
 const PerType<ScanKernels>& scan_kernels();
 const PerType<PeakKernels>& peak_kernels();
 

@@ -156,14 +156,17 @@ void along(const T* x, std::int64_t count, std::int64_t first, std::int64_t step
   peak_in_out = peak;
 }
 
-template <class Order, class T>
-void across(const T* x, std::int64_t count, std::int64_t index, Peak<Order>* HWY_RESTRICT peaks) {
-  for (std::int64_t i = 0; i < count; ++i) {
-    const auto key = Order::key(x[i]);
-    if constexpr (!kIsComplex<typename Order::Key>) {
-      if (HWY_LIKELY(key < peaks[i].key)) continue;
+template <class Order, class T, class Key, class Place>
+void across(Rows<const T> x, std::int64_t first, std::int64_t lines, std::int64_t count,
+            Key* HWY_RESTRICT keys, Place* HWY_RESTRICT places) {
+  for (std::int64_t line = 0; line < lines; ++line) {
+    const auto place = static_cast<Place>(first + line);
+    for (std::int64_t i = 0; i < count; ++i) {
+      const Key key = Order::key(x[line][i]);
+      const bool wins = vector::beats(key, keys[i]);
+      keys[i] = wins ? key : keys[i];
+      places[i] = wins ? place : places[i];
     }
-    peaks[i].merge({key, index});
   }
 }
 

@@ -10,8 +10,9 @@
 #include "core/scratch.hpp"
 #include "cpu/parallel.hpp"
 #include "cpu/runs.hpp"
-#include "vector/cpu/folders.hpp"
+#include "vector/cpu/column_folders.hpp"
 #include "vector/cpu/results.hpp"
+#include "vector/cpu/row_folders.hpp"
 #include "vector/cpu/short_rows.hpp"
 #include "vector/problems.hpp"
 #include "vector/reducers.hpp"
@@ -28,11 +29,10 @@ Offsets element_at(const Offsets& row, const Offsets& position) {
   return at;
 }
 
-template <class Folder>
+template <class RowFolder, class ColumnFolder>
 class Engine {
-  using T = typename Folder::Value;
-  using State = typename Folder::State;
-  static constexpr int kBlock = kBlockLength<T>;
+  using T = typename RowFolder::Value;
+  using State = typename RowFolder::State;
   /// Across rows, a split is long enough that its states are small beside its input.
   static constexpr std::int64_t kLeastSplitAcross = 256;
 
@@ -41,10 +41,10 @@ class Engine {
       : problem_(problem), rows_(problem.kept), positions_(with_long_runs(problem.reduced)) {
     const std::int64_t extent = positions_.positions();
     const std::int64_t neighbours = problem.kept[0].size;
-    across_ = runs_across_rows(extent, neighbours, problem.along_columns());
+    across_ = runs_across_rows(extent, neighbours, problem.along_columns()) || has_cheap_lines();
 
     const std::int64_t task = kTaskBytes / sizeof(T);
-    const std::int64_t width = across_ ? std::min<std::int64_t>(neighbours, kBlock) : 1;
+    const std::int64_t width = across_ ? std::min<std::int64_t>(neighbours, kMostColumns<T>) : 1;
     const std::int64_t affordable = vector::reduction_scratch_limit(rows_.positions() * extent) /
                                     (rows_.positions() * static_cast<std::int64_t>(sizeof(State)));
     split_length_ = std::max({task / width, across_ ? kLeastSplitAcross : 1,
@@ -65,42 +65,72 @@ class Engine {
   }
 
  private:
-  void run_task(std::int64_t row, std::int64_t split, State* partials) const {
-    Folder folder(problem_, across_ ? rows_.strides() : positions_.strides());
-    std::array<State, kBlock> states;
-    const std::int64_t begin = split * split_length_;
-    const std::int64_t end = begin + split_length_;
+  /// Even a few columns go faster together, unless each line must be converted on its own.
+  [[nodiscard]] bool has_cheap_lines() const {
+    const auto is_cheap = [&](const Operand& operand, int slot) {
+      return RowBlock<T>::is_cheap(operand, {problem_.kept[0], positions_.run(), slot});
+    };
+    return problem_.along_columns() && problem_.w.data == nullptr &&
+           problem_.kept[0].size >= ColumnFolder::kFewestColumns &&
+           is_cheap(problem_.x, Reduction::kX) && is_cheap(problem_.y, Reduction::kY);
+  }
 
-    rows_.for_each(
-        row, row + rows_per_task_, kBlock, [&](const Offsets& first_row, std::int64_t count) {
-          std::fill_n(states.begin(), count, vector::initial_state<State>());
-          if (across_) {
-            positions_.for_each(begin, end, 1, [&](const Offsets& position, std::int64_t /*one*/) {
-              folder.across(element_at(first_row, position), count, states.data());
-            });
-            folder.settle(count, states.data());
-          } else {
-            for (std::int64_t i = 0; i < count; ++i) {
-              const Offsets this_row = advanced(first_row, rows_.strides(), i);
-              positions_.for_each(begin, end, kBlock,
-                                  [&](const Offsets& position, std::int64_t length) {
-                                    folder.along(element_at(this_row, position), length, states[i]);
-                                  });
-            }
-          }
-          if (partials == nullptr) {
-            return write_results(problem_, first_row, rows_.strides(), count, states.data());
-          }
-          for (std::int64_t i = 0; i < count; ++i, ++row)
-            partials[row * splits_ + split] = states[i];
+  [[nodiscard]] bool is_one_panel() const {
+    const std::int64_t lines = positions_.run().size;
+    return across_ && splits_ == 1 && lines == positions_.positions() && lines <= kMostLines;
+  }
+
+  void run_task(std::int64_t row, std::int64_t split, State* partials) const {
+    std::array<State, kMostColumns<T>> states;
+    const auto take_rows = [&](const Offsets& first_row, std::int64_t count) {
+      const Dim neighbours{count, rows_.strides()};
+      if (is_one_panel()) {
+        ColumnFolder folder(problem_);
+        folder.fold(element_at(first_row, {}), {positions_.run(), neighbours});
+        return folder.write(first_row, neighbours);
+      }
+      std::fill_n(states.begin(), count, vector::initial_state<State>());
+      if (across_) {
+        fold_across(first_row, neighbours, split * split_length_, states.data());
+      } else {
+        fold_along(first_row, neighbours, split * split_length_, states.data());
+      }
+      if (partials == nullptr) {
+        return write_results(problem_, first_row, neighbours,
+                             [&](std::int64_t i) { return states[i]; });
+      }
+      for (std::int64_t i = 0; i < count; ++i, ++row) partials[row * splits_ + split] = states[i];
+    };
+    rows_.for_each(row, row + rows_per_task_, kMostColumns<T>, take_rows);
+  }
+
+  void fold_across(const Offsets& first_row, const Dim& neighbours, std::int64_t begin,
+                   State* states) const {
+    ColumnFolder folder(problem_);
+    positions_.for_each(
+        begin, begin + split_length_, kMostLines, [&](const Offsets& position, std::int64_t lines) {
+          folder.fold(element_at(first_row, position), {{lines, positions_.strides()}, neighbours});
+          folder.merge_into(neighbours.size, states);
         });
+  }
+
+  void fold_along(const Offsets& first_row, const Dim& neighbours, std::int64_t begin,
+                  State* states) const {
+    RowFolder folder(problem_, positions_.strides());
+    for (std::int64_t i = 0; i < neighbours.size; ++i) {
+      const Offsets row = advanced(first_row, neighbours.strides, i);
+      positions_.for_each(begin, begin + split_length_, kBlockLength<T>,
+                          [&](const Offsets& position, std::int64_t length) {
+                            folder.fold(element_at(row, position), length, states[i]);
+                          });
+    }
   }
 
   void merge_splits(const State* partials) const {
     rows_.for_each(0, rows_.positions(), 1, [&](const Offsets& row, std::int64_t /*one*/) {
       State state = *partials++;
       for (std::int64_t split = 1; split < splits_; ++split) state.merge(*partials++);
-      write_results(problem_, row, {}, 1, &state);
+      vector::ReductionResults{problem_.value, problem_.index}.write(row, state);
     });
   }
 
@@ -113,6 +143,9 @@ class Engine {
   std::int64_t rows_per_task_;
 };
 
+template <class T, class Weight>
+using SumEngine = Engine<RowSum<T, Weight>, ColumnSums<T, Weight>>;
+
 }  // namespace
 
 template <>
@@ -120,14 +153,13 @@ void solve(const Context& context, const Reduction& problem) {
   if (reduce_short_rows(problem)) return;
   if (problem.sums()) {
     visit_summed(problem.compute, [&]<class T>(Tag<T>) {
-      if (kind_of(problem.w.dtype) == Kind::complex)
-        return Engine<SumFolder<T, T>>(problem).run(context);
-      Engine<SumFolder<T>>(problem).run(context);
+      if (kind_of(problem.w.dtype) == Kind::complex) return SumEngine<T, T>(problem).run(context);
+      SumEngine<T, Real<T>>(problem).run(context);
     });
   } else {
     visit_computed(problem.compute, [&]<class T>(Tag<T>) {
       vector::visit_order<T>(problem.kind, [&]<class Order>(Tag<Order>) {
-        Engine<PeakFolder<Order>>(problem).run(context);
+        Engine<RowPeak<Order>, ColumnPeaks<Order>>(problem).run(context);
       });
     });
   }

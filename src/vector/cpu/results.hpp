@@ -20,16 +20,16 @@ void store_run(const Operand out, std::int64_t offset, std::int64_t stride, std:
   });
 }
 
-template <class State>
-void write_results(const vector::Reduction& problem, const Offsets& first_row,
-                   const Offsets& strides, std::int64_t count, const State* states) {
+template <class StateAt>
+void write_results(const vector::Reduction& problem, const Offsets& first_row, const Dim& rows,
+                   const StateAt& state_at) {
   using vector::Reduction;
-  store_run(problem.value, first_row[Reduction::kValue], strides[Reduction::kValue], count,
-            [states](std::int64_t i) { return states[i].value(); });
-  if constexpr (vector::kHasIndex<State>) {
+  store_run(problem.value, first_row[Reduction::kValue], rows.strides[Reduction::kValue], rows.size,
+            [&](std::int64_t i) { return state_at(i).value(); });
+  if constexpr (vector::kHasIndex<decltype(state_at(0))>) {
     if (problem.index.data == nullptr) return;
-    store_run(problem.index, first_row[Reduction::kIndex], strides[Reduction::kIndex], count,
-              [states](std::int64_t i) { return states[i].index; });
+    store_run(problem.index, first_row[Reduction::kIndex], rows.strides[Reduction::kIndex],
+              rows.size, [&](std::int64_t i) { return state_at(i).index; });
   }
 }
 

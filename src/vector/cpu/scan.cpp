@@ -33,11 +33,13 @@ class Scanner {
       : problem_(problem), axis_(problem.axis), rows_(problem.rows) {}
 
   void run() const {
+    const bool shares_rows = rows_.positions() < kManyRows && axis_.size > 2 * kTask;
     if (has_short_rows()) {
       scan_short_rows();
-    } else if (runs_across_rows(axis_.size, problem_.rows[0].size, problem_.along_columns())) {
+    } else if (runs_across_rows(axis_.size, problem_.rows[0].size, problem_.along_columns()) ||
+               (!shares_rows && has_cheap_lines())) {
       scan_across_rows();
-    } else if (rows_.positions() >= kManyRows || axis_.size <= 2 * kTask) {
+    } else if (!shares_rows) {
       scan_whole_rows();
     } else {
       rows_.for_each(0, rows_.positions(), 1,
@@ -124,21 +126,36 @@ class Scanner {
     }
   }
 
+  /// Even a few columns go faster together, unless each line must be converted on its own.
+  [[nodiscard]] bool has_cheap_lines() const {
+    return problem_.along_columns() &&
+           RowBlock<T>::is_cheap(problem_.x, {problem_.rows[0], axis_, Scan::kX}) &&
+           RowBlock<T>::is_cheap(problem_.out, {problem_.rows[0], axis_, Scan::kOut});
+  }
+
   void scan_across_rows() const {
-    const std::int64_t rows_per_task = round_up(ceil_div(kTask, axis_.size), kBlock / 4);
+    const std::int64_t least_rows = std::min<std::int64_t>(kBlock / 4, problem_.rows[0].size);
+    const std::int64_t rows_per_task = round_up(ceil_div(kTask, axis_.size), least_rows);
     parallel_ranges(rows_.positions(), rows_per_task, [&](std::int64_t begin, std::int64_t end) {
-      Block<T> x(problem_.x, rows_.strides()[Scan::kX]);
-      Block<T> out(problem_.out, rows_.strides()[Scan::kOut]);
-      std::array<Accumulator<T>, kBlock> carries;
-      rows_.for_each(begin, end, kBlock, [&](Offsets at, std::int64_t count) {
-        std::fill_n(carries.begin(), count, Accumulator<T>{});
-        for (std::int64_t i = 0; i < axis_.size; ++i, at = advanced(at, axis_.strides)) {
-          out.write(at[Scan::kOut], count, [&](T* sums) {
-            kernels_.across(x.read(at[Scan::kX], count), count, carries.data(), sums);
-          });
-        }
+      rows_.for_each(begin, end, kBlock, [&](const Offsets& start, std::int64_t count) {
+        scan_columns(start, {count, rows_.strides()});
       });
     });
+  }
+
+  void scan_columns(const Offsets& start, const Dim& columns) const {
+    RowBlock<T> x(problem_.x, {columns, axis_, Scan::kX});
+    RowBlock<T> out(problem_.out, {columns, axis_, Scan::kOut});
+    std::array<Accumulator<T>, kBlock> carries;
+    std::fill_n(carries.begin(), columns.size, Accumulator<T>{});
+    const std::int64_t at_once = kBlock / columns.size;
+    for (std::int64_t line = 0; line < axis_.size; line += at_once) {
+      const Offsets at = advanced(start, axis_.strides, line);
+      const std::int64_t lines = std::min(at_once, axis_.size - line);
+      out.write(at[Scan::kOut], lines, [&](Rows<T> sums) {
+        kernels_.across(x.read(at[Scan::kX], lines), lines, columns.size, carries.data(), sums);
+      });
+    }
   }
 
   const Scan& problem_;

@@ -93,10 +93,12 @@ HWY_INLINE void along(const T* x, std::int64_t count, Accumulator<T>& carry_in_o
 }
 
 template <class T>
-void across(const T* x, std::int64_t count, Accumulator<T>* HWY_RESTRICT carries, T* out) {
-  for (std::int64_t i = 0; i < count; ++i) carries[i].add(x[i]);
-  if (out == nullptr) return;
-  for (std::int64_t i = 0; i < count; ++i) out[i] = convert<T>(carries[i].value());
+void across(Rows<const T> x, std::int64_t lines, std::int64_t count,
+            Accumulator<T>* HWY_RESTRICT carries, Rows<T> out) {
+  for (std::int64_t line = 0; line < lines; ++line) {
+    for (std::int64_t i = 0; i < count; ++i) carries[i].add(x[line][i]);
+    for (std::int64_t i = 0; i < count; ++i) out[line][i] = convert<T>(carries[i].value());
+  }
 }
 
 template <class T>

@@ -7,6 +7,7 @@
 #include "cpu/row_block.hpp"
 #include "vector/cpu/kernels.hpp"
 #include "vector/cpu/results.hpp"
+#include "vector/cpu/term_blocks.hpp"
 
 namespace warpfuse::cpu {
 namespace {
@@ -39,8 +40,7 @@ template <class T>
 bool sum_rows(const Reduction& problem) {
   if (problem.w.data != nullptr || !suits<T>(problem, kBlockLength<T> / 2)) return false;
   const auto kernel = std::get<ArithmeticKernels<T>>(arithmetic_kernels()).sum_rows;
-  // Kernels conjugate a product's x for free.
-  const bool conjugate_x = problem.x.conjugate && problem.y.data != nullptr;
+  const bool conjugate_x = kernel_conjugates(problem.x, problem.y);
   for_each_block<T>(problem, [&](const Offsets& at, std::int64_t rows) {
     RowBlock<T> x(conjugate_x ? problem.x.conjugated() : problem.x,
                   layout_of(problem, Reduction::kX));
@@ -65,7 +65,8 @@ bool find_peaks(const Reduction& problem) {
     std::array<vector::Peak<Order>, kBlockLength<T>> peaks;
     kernel(x.read(at[Reduction::kX], rows), rows, axis.size, axis.strides[Reduction::kIndex],
            peaks.data());
-    write_results(problem, at, problem.kept[0].strides, rows, peaks.data());
+    write_results(problem, at, {rows, problem.kept[0].strides},
+                  [&](std::int64_t i) { return peaks[i]; });
   });
   return true;
 }

@@ -5,12 +5,27 @@
 
 namespace warpfuse::cpu {
 
-/// The blocks of a product's or a plain sum's operands. Kernels conjugate a product's x for free.
+/// Kernels conjugate a product's x for free.
+inline bool kernel_conjugates(const Operand& x, const Operand& y) {
+  return x.conjugate && y.data != nullptr;
+}
+
+/// out = terms / w. The kernels divide only by reals.
+template <class Weight, class T>
+void divide_terms(Terms<T> terms, const Weight* w, std::int64_t count, T* out) {
+  if constexpr (!kIsComplex<Weight>) terms.w = w;
+  std::get<ArithmeticKernels<T>>(arithmetic_kernels()).add(nullptr, terms, count, out);
+  if constexpr (kIsComplex<Weight>) {
+    for (std::int64_t i = 0; i < count; ++i) out[i] = out[i] / w[i];
+  }
+}
+
+/// The blocks of a product's or a plain sum's operands.
 template <class T>
 class TermBlocks {
  public:
   TermBlocks(const Operand& x, std::int64_t x_stride, const Operand& y, std::int64_t y_stride)
-      : conjugate_x_(x.conjugate && y.data != nullptr),
+      : conjugate_x_(kernel_conjugates(x, y)),
         x_(conjugate_x_ ? x.conjugated() : x, x_stride),
         y_(y, y_stride) {}
 
