@@ -26,7 +26,11 @@ struct Spot : Place {
   std::int64_t repeated;  ///< how many of its first lanes an earlier vector has covered
 };
 
-/// A line has `kVectors` vectors, or any number if that is 0.
+/// A line of up to this many vectors gets one plain loop, since unrolled ones take long to start.
+inline constexpr int kFewVectors = 16;
+inline constexpr int kFew = -1;
+
+/// A line has `kVectors` vectors, or up to kFewVectors if that is kFew, or any number if it is 0.
 template <class T, bool kAcross, bool kMasked, int kVectors = 0>
 class Strips {
  public:
@@ -41,8 +45,8 @@ class Strips {
       : mask_(mask),
         lines_(extent.lines),
         last_lane_(extent.width - kLanes),
-        whole_vectors_(kVectors > 0 ? kVectors - 1 : extent.width / kLanes),
-        vectors_(kVectors > 0 ? kVectors : ceil_div(extent.width, kLanes)) {}
+        vectors_(kVectors > 0 ? kVectors : ceil_div(extent.width, kLanes)),
+        whole_vectors_(kVectors != 0 ? vectors_ - 1 : extent.width / kLanes) {}
 
   [[nodiscard]] HWY_INLINE std::int64_t count() const { return kAcross ? vectors_ : lines_; }
 
@@ -68,8 +72,12 @@ class Strips {
     constexpr std::int64_t kRun = 64;
     const auto plus = [](Vec a, Vec b) HWY_ATTR { return a + b; };
     Vec total = hn::Zero(kTag);
-    for (std::int64_t i = 0; i < regular(); i += kRun) {
-      total = total + fold(strip, i, std::min(i + kRun, regular()), hn::Zero(kTag), term, plus);
+    if constexpr (kVectors != 0) {
+      total = fold(strip, 0, regular(), total, term, plus);
+    } else {
+      for (std::int64_t i = 0; i < regular(); i += kRun) {
+        total = total + fold(strip, i, std::min(i + kRun, regular()), hn::Zero(kTag), term, plus);
+      }
     }
     if (overlaps()) {
       const Spot spot = overlapping_spot(strip);
@@ -151,7 +159,7 @@ class Strips {
   template <class Term, class Combine>
   [[nodiscard]] HWY_INLINE Vec fold(std::int64_t strip, std::int64_t i, std::int64_t end,
                                     Vec result, const Term& term, const Combine& combine) const {
-    for (; i + 4 <= end; i += 4) {
+    for (; kVectors == 0 && i + 4 <= end; i += 4) {
       const Vec first = term(regular_spot(strip, i));
       const Vec second = term(regular_spot(strip, i + 1));
       const Vec third = term(regular_spot(strip, i + 2));
@@ -165,15 +173,18 @@ class Strips {
   Lines mask_;
   std::int64_t lines_;
   std::int64_t last_lane_;
-  std::int64_t whole_vectors_;
   std::int64_t vectors_;
+  std::int64_t whole_vectors_;
 };
 
 template <class T, bool kMasked, class F>
 HWY_INLINE void with_strips(const Extent& extent, const Lines& mask, const F& f) {
   if (extent.across) return f(Strips<T, true, kMasked>(extent, mask));
   // A loop over so few vectors would cost more than they do.
-  switch (ceil_div(extent.width, Strips<T, false, kMasked>::kLanes)) {
+  const std::int64_t vectors = ceil_div(extent.width, Strips<T, false, kMasked>::kLanes);
+  if (vectors > 4 && vectors <= kFewVectors)
+    return f(Strips<T, false, kMasked, kFew>(extent, mask));
+  switch (vectors) {
     case 2:
       return f(Strips<T, false, kMasked, 2>(extent, mask));
     case 3:
