@@ -33,6 +33,7 @@ template <class RowFolder, class ColumnFolder>
 class Engine {
   using T = typename RowFolder::Value;
   using State = typename RowFolder::State;
+  static constexpr std::int64_t kTask = kTaskBytes / sizeof(T);
   /// Across rows, a split is long enough that its states are small beside its input.
   static constexpr std::int64_t kLeastSplitAcross = 256;
 
@@ -43,7 +44,9 @@ class Engine {
     const std::int64_t neighbours = problem.kept[0].size;
     across_ = runs_across_rows(extent, neighbours, problem.along_columns()) || has_cheap_lines();
 
-    const std::int64_t task = kTaskBytes / sizeof(T);
+    // Two tasks' worth is folded in about the time that it takes to start the threads.
+    const bool is_small = rows_.positions() * extent < 3 * kTask;
+    const std::int64_t task = is_small ? 3 * kTask : kTask;
     const std::int64_t width = across_ ? std::min<std::int64_t>(neighbours, kMostColumns<T>) : 1;
     const std::int64_t affordable = vector::reduction_scratch_limit(rows_.positions() * extent) /
                                     (rows_.positions() * static_cast<std::int64_t>(sizeof(State)));
