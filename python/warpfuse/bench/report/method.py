@@ -39,7 +39,9 @@ CPU_METHOD = """\
 - **On a CPU**, a time is the median wall time of a call from Python, over rounds in which the
   contenders take turns with the same number of threads. One library's threads are left to go idle
   before the next is timed. Cases in cache reuse one input set, and their floor uses the read rate
-  in cache; the others rotate over four times the last cache (between 128 MiB and 1 GiB)."""
+  in cache; the others rotate over four times the last cache (between 128 MiB and 1 GiB). On a
+  shared machine one case, or one step between sizes, can be off by a factor of two or more: repeat
+  it with `--filter` before relying on it."""
 
 SIZES_METHOD = """\
 - **Sizes.** A series has every power of two in its range, the size on either side of it, one or
