@@ -81,12 +81,17 @@ void Panel<T>::write_sums(std::int64_t row, const Wide<T>* sums) {
   Transfers<T>::write({staged_out_.data(), width_}, 1, width_, moved(out_, row * out_.row_stride));
 }
 
+template <class T>
+bool Panel<T>::multiplies_in_place() const {
+  return problem_.width <= 1 && reads_x_ && reads_values_ && problem_.rows.columns.stride == 1;
+}
+
 /// For a vector and a matrix in cache, one SIMD pass costs less than a check with each entry.
 template <class T>
 bool Panel<T>::check_columns_ahead(std::int64_t entry, std::int64_t end_entry) const {
   constexpr std::int64_t kMostCachedEntries = (8 << 20) / sizeof(T);
   const Entries& entries = problem_.rows;
-  if (problem_.width > 1 || entries.columns.width != 2 || entries.columns.stride != 1 ||
+  if (!multiplies_in_place() || entries.columns.width != 2 ||
       entries.column_count >= Window::kColumns || entries.count > kMostCachedEntries) {
     return false;
   }
@@ -101,7 +106,7 @@ std::int64_t Panel<T>::multiply_in_place(std::int64_t row, const Indices& starts
                                          std::int64_t entry, std::int64_t end_entry,
                                          bool columns_are_checked, Rows<T> out) const {
   const Entries& entries = problem_.rows;
-  if (problem_.width > 1 || !reads_x_ || !reads_values_ || entries.columns.stride != 1) return 0;
+  if (!multiplies_in_place()) return 0;
   return times_vector_({starts, rows, values_.as<T>(), entries.columns, problem_.window.start(row),
                         entry, std::min(end_entry, entries.count - kOverrun), x_.as<T>(),
                         entries.column_count, columns_are_checked},

@@ -42,6 +42,7 @@ class Panel {
                                                std::int64_t rows, std::int64_t entry,
                                                std::int64_t end_entry, bool columns_are_checked,
                                                Rows<T> out) const;
+  [[nodiscard]] bool multiplies_in_place() const;
   [[nodiscard]] bool check_columns_ahead(std::int64_t entry, std::int64_t end_entry) const;
   template <class Index>
   int take_rows(std::int64_t row, std::int64_t most, std::int64_t entry, std::int64_t end_entry);
