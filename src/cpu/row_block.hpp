@@ -40,7 +40,10 @@ class RowBlock {
     if (direct_) return {operand_.as<T>() + offset, layout_.pitch};
     const bool repeats = layout_.pitch == 0;
     for_each_run(offset, repeats ? 1 : rows, [&](std::int64_t at, std::int64_t count, T* run) {
-      if (!repeats && !layout_.is_one_run()) prefetch_row(at + 2 * layout_.pitch);
+      if (!repeats && !layout_.is_one_run() && layout_.stride == 1) {
+        prefetch_run(operand_.advanced(at + 2 * layout_.pitch).data,
+                     count * itemsize(operand_.dtype));
+      }
       conversions_of<T>().read(operand_, at, layout_.stride, count, run);
     });
     return {buffer_.data(), repeats ? 0 : layout_.length};
@@ -57,14 +60,6 @@ class RowBlock {
   }
 
  private:
-  /// The processor does not foresee short runs that lie far apart.
-  void prefetch_row(std::int64_t offset) const {
-    if (layout_.stride != 1) return;
-    const auto* row = operand_.advanced(offset).as<char>();
-    const std::int64_t bytes = layout_.length * itemsize(operand_.dtype);
-    for (std::int64_t i = 0; i < bytes; i += kCacheLine) prefetch_to_l2(row + i);
-  }
-
   template <class F>
   void for_each_run(std::int64_t offset, std::int64_t rows, const F& f) {
     if (layout_.is_one_run()) return f(offset, rows * layout_.length, buffer_.data());

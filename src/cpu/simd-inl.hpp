@@ -62,8 +62,12 @@ struct Simd {
 
   /// What `multiply` needs to know to conjugate its first factor, or not.
   static HWY_INLINE Vec cross_signs(bool conjugate_x) {
-    const Part sign = conjugate_x ? 1 : -1;
-    return hn::OddEven(hn::Set(kTag, -sign), hn::Set(kTag, sign));
+    if constexpr (kIsComplex<T>) {
+      const Part sign = conjugate_x ? 1 : -1;
+      return hn::OddEven(hn::Set(kTag, -sign), hn::Set(kTag, sign));
+    } else {
+      return zero();
+    }
   }
 
   static HWY_INLINE Vec multiply(Vec x, Vec y, Vec signs) {

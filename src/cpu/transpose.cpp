@@ -37,14 +37,10 @@ HWY_INLINE void transpose_square(const Bits* from, std::int64_t from_pitch, Bits
   for (int i = 0; i < kSide; ++i) hn::StoreU(square[i], tag, to + i * to_pitch);
 }
 
-/// The processor does not foresee short runs that lie far apart, and would wait for each in turn.
 template <class Bits>
 void prefetch(const Bits* first, std::int64_t pitch, std::int64_t runs, std::int64_t length) {
-  constexpr std::int64_t kLine = kCacheLine / sizeof(Bits);
   for (std::int64_t run = 0; run < runs; ++run) {
-    for (std::int64_t i = 0; i < length + kLine - 1; i += kLine) {
-      prefetch_to_l2(first + run * pitch + std::min(i, length - 1));
-    }
+    prefetch_run(first + run * pitch, length * std::int64_t{sizeof(Bits)});
   }
 }
 

@@ -31,8 +31,7 @@ void dots(ChosenRows<T> u, ChosenRows<T> v, bool conjugate_u, std::int64_t count
   }
   constexpr std::int64_t kLine = kCacheLine / sizeof(T);
   constexpr std::int64_t kAhead = 8;
-  auto signs = S::zero();
-  if constexpr (kIsComplex<T>) signs = S::cross_signs(conjugate_u);
+  const auto signs = S::cross_signs(conjugate_u);
   // The last vector ends with the row, and leaves out what the one before it has.
   const std::int64_t last = depth - S::kWidth;
   const auto repeated = hn::FirstN(S::kTag, (-depth & (S::kWidth - 1)) * S::kParts);

@@ -54,9 +54,7 @@ HWY_INLINE auto keep_first(std::int64_t count, typename S::Vec terms) {
 
 template <class T, class S = Simd<T, Group<T>>>
 HWY_INLINE auto group_terms(const T* values, const T* x, const auto* columns) {
-  auto signs = S::zero();
-  if constexpr (kIsComplex<T>) signs = S::cross_signs(false);
-  return S::multiply(S::load(values), gather<T, Group<T>>(x, columns), signs);
+  return S::multiply(S::load(values), gather<T, Group<T>>(x, columns), S::cross_signs(false));
 }
 
 /// With `Slides`, columns are 16 bits of a window that lies wholly inside x, and need no check.

@@ -20,13 +20,10 @@ namespace warpfuse::cpu {
 /// Few enough that a compensated sum in floats is as good as one in doubles.
 inline constexpr std::int64_t kMostLines = 2048;
 
-template <class T>
-inline constexpr int kMostColumns = kBlockLength<T>;
-
 /// A panel's operands, as many lines at a time as their buffers hold.
 template <class T>
 struct Lines {
-  static constexpr int kCapacity = kLinesInTree * kMostColumns<T>;
+  static constexpr int kCapacity = kLinesInTree * kBlockLength<T>;
 
   template <class Element = T>
   [[nodiscard]] RowBlock<Element, kCapacity> of(const Operand& operand, int slot) const {
@@ -36,7 +33,7 @@ struct Lines {
   /// Calls `f(offsets, first line, lines)`.
   template <class F>
   void for_each(const Offsets& start, const F& f) const {
-    const std::int64_t most = kMostColumns<T> / columns.size * kLinesInTree;
+    const std::int64_t most = kBlockLength<T> / columns.size * kLinesInTree;
     for (std::int64_t line = 0; line < lines.size; line += most) {
       f(advanced(start, lines.strides, line), line, std::min(most, lines.size - line));
     }
@@ -60,12 +57,9 @@ class ColumnSums {
     const std::int64_t count = panel.columns.size;
     std::fill_n(sums_.begin(), count, T{});
     std::fill_n(errors_.begin(), count, T{});
-    const bool conjugate_x = kernel_conjugates(problem_.x, problem_.y);
-    auto x = panel.of(conjugate_x ? problem_.x.conjugated() : problem_.x, Reduction::kX);
-    auto y = panel.of(problem_.y, Reduction::kY);
+    TermRowBlocks<T, Lines<T>::kCapacity> blocks(problem_, panel.columns, panel.lines);
     panel.for_each(start, [&](const Offsets& at, std::int64_t /*first*/, std::int64_t lines) {
-      const TermRows<T> terms{x.read(at[Reduction::kX], lines), y.read(at[Reduction::kY], lines),
-                              conjugate_x};
+      const TermRows<T> terms = blocks.read(at, lines);
       if (problem_.w.data != nullptr) return add_quotients(terms, panel, at, lines);
       kernels_.add_lines(terms, lines, count, sums_.data(), errors_.data());
     });
@@ -98,8 +92,8 @@ class ColumnSums {
 
   const Reduction& problem_;
   const ColumnKernels<T>& kernels_ = std::get<ColumnKernels<T>>(column_kernels());
-  alignas(kCacheLine) std::array<T, kMostColumns<T>> sums_;
-  alignas(kCacheLine) std::array<T, kMostColumns<T>> errors_;
+  alignas(kCacheLine) std::array<T, kBlockLength<T>> sums_;
+  alignas(kCacheLine) std::array<T, kBlockLength<T>> errors_;
 };
 
 template <class Order>
@@ -142,8 +136,8 @@ class ColumnPeaks {
   const OrderKernels<Order>& kernels_ = order_kernels<Order>();
   std::int64_t first_index_ = 0;
   std::int64_t index_step_ = 0;
-  alignas(kCacheLine) std::array<typename Order::Key, kMostColumns<T>> keys_;
-  alignas(kCacheLine) std::array<typename OrderKernels<Order>::Place, kMostColumns<T>> places_;
+  alignas(kCacheLine) std::array<typename Order::Key, kBlockLength<T>> keys_;
+  alignas(kCacheLine) std::array<typename OrderKernels<Order>::Place, kBlockLength<T>> places_;
 };
 
 }  // namespace warpfuse::cpu

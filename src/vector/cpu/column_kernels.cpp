@@ -21,9 +21,7 @@ HWY_INLINE void add_tree(const TermRows<T>& terms, std::int64_t column, std::int
   const auto term = [&](std::int64_t line) HWY_ATTR {
     const auto x = S::load(terms.x[line] + column);
     if constexpr (Multiplies) {
-      auto signs = S::zero();
-      if constexpr (kIsComplex<T>) signs = S::cross_signs(terms.conjugate_x);
-      return S::multiply(x, S::load(terms.y[line] + column), signs);
+      return S::multiply(x, S::load(terms.y[line] + column), S::cross_signs(terms.conjugate_x));
     } else {
       return x;
     }

@@ -47,7 +47,7 @@ class Engine {
     // Two tasks' worth is folded in about the time that it takes to start the threads.
     const bool is_small = rows_.positions() * extent < 3 * kTask;
     const std::int64_t task = is_small ? 3 * kTask : kTask;
-    const std::int64_t width = across_ ? std::min<std::int64_t>(neighbours, kMostColumns<T>) : 1;
+    const std::int64_t width = across_ ? std::min<std::int64_t>(neighbours, kBlockLength<T>) : 1;
     const std::int64_t affordable = vector::reduction_scratch_limit(rows_.positions() * extent) /
                                     (rows_.positions() * static_cast<std::int64_t>(sizeof(State)));
     split_length_ = std::max({task / width, across_ ? kLeastSplitAcross : 1,
@@ -70,12 +70,9 @@ class Engine {
  private:
   /// Even a few columns go faster together, unless each line must be converted on its own.
   [[nodiscard]] bool has_cheap_lines() const {
-    const auto is_cheap = [&](const Operand& operand, int slot) {
-      return RowBlock<T>::is_cheap(operand, {problem_.kept[0], positions_.run(), slot});
-    };
     return problem_.along_columns() && problem_.w.data == nullptr &&
            problem_.kept[0].size >= ColumnFolder::kFewestColumns &&
-           is_cheap(problem_.x, Reduction::kX) && is_cheap(problem_.y, Reduction::kY);
+           TermRowBlocks<T>::are_cheap(problem_, problem_.kept[0], positions_.run());
   }
 
   [[nodiscard]] bool is_one_panel() const {
@@ -84,7 +81,7 @@ class Engine {
   }
 
   void run_task(std::int64_t row, std::int64_t split, State* partials) const {
-    std::array<State, kMostColumns<T>> states;
+    std::array<State, kBlockLength<T>> states;
     const auto take_rows = [&](const Offsets& first_row, std::int64_t count) {
       const Dim neighbours{count, rows_.strides()};
       if (is_one_panel()) {
@@ -104,7 +101,7 @@ class Engine {
       }
       for (std::int64_t i = 0; i < count; ++i, ++row) partials[row * splits_ + split] = states[i];
     };
-    rows_.for_each(row, row + rows_per_task_, kMostColumns<T>, take_rows);
+    rows_.for_each(row, row + rows_per_task_, kBlockLength<T>, take_rows);
   }
 
   void fold_across(const Offsets& first_row, const Dim& neighbours, std::int64_t begin,

@@ -1,5 +1,5 @@
 // What the reduction engine does with a block of one row: the part that differs between sums and
-// peaks. A folder serves one task.
+// peaks.
 #pragma once
 
 #include <array>

@@ -14,15 +14,10 @@ namespace {
 
 using vector::Reduction;
 
-RowLayout layout_of(const Reduction& problem, int slot) {
-  return {problem.reduced[0], problem.kept[0], slot};
-}
-
 template <class T>
 bool suits(const Reduction& problem, std::int64_t longest_row) {
   return problem.reduced[0].size <= longest_row &&
-         RowBlock<T>::is_cheap(problem.x, layout_of(problem, Reduction::kX)) &&
-         RowBlock<T>::is_cheap(problem.y, layout_of(problem, Reduction::kY));
+         TermRowBlocks<T>::are_cheap(problem, problem.reduced[0], problem.kept[0]);
 }
 
 /// Calls `fold(offsets of the first row, rows)` for each block.
@@ -40,15 +35,11 @@ template <class T>
 bool sum_rows(const Reduction& problem) {
   if (problem.w.data != nullptr || !suits<T>(problem, kBlockLength<T> / 2)) return false;
   const auto kernel = std::get<ArithmeticKernels<T>>(arithmetic_kernels()).sum_rows;
-  const bool conjugate_x = kernel_conjugates(problem.x, problem.y);
   for_each_block<T>(problem, [&](const Offsets& at, std::int64_t rows) {
-    RowBlock<T> x(conjugate_x ? problem.x.conjugated() : problem.x,
-                  layout_of(problem, Reduction::kX));
-    RowBlock<T> y(problem.y, layout_of(problem, Reduction::kY));
+    TermRowBlocks<T> terms(problem, problem.reduced[0], problem.kept[0]);
     Block<T> value(problem.value, problem.kept[0].strides[Reduction::kValue]);
     value.write(at[Reduction::kValue], rows, [&](T* sums) {
-      kernel({x.read(at[Reduction::kX], rows), y.read(at[Reduction::kY], rows), conjugate_x}, rows,
-             problem.reduced[0].size, sums);
+      kernel(terms.read(at, rows), rows, problem.reduced[0].size, sums);
     });
   });
   return true;
@@ -61,7 +52,7 @@ bool find_peaks(const Reduction& problem) {
   if (kernel == nullptr || !suits<T>(problem, OrderKernels<Order>::kLongestShortRow)) return false;
   const Dim& axis = problem.reduced[0];
   for_each_block<T>(problem, [&](const Offsets& at, std::int64_t rows) {
-    RowBlock<T> x(problem.x, layout_of(problem, Reduction::kX));
+    RowBlock<T> x(problem.x, {axis, problem.kept[0], Reduction::kX});
     std::array<vector::Peak<Order>, kBlockLength<T>> peaks;
     kernel(x.read(at[Reduction::kX], rows), rows, axis.size, axis.strides[Reduction::kIndex],
            peaks.data());

@@ -1,7 +1,9 @@
 #pragma once
 
 #include "cpu/block.hpp"
+#include "cpu/row_block.hpp"
 #include "vector/cpu/kernels.hpp"
+#include "vector/problems.hpp"
 
 namespace warpfuse::cpu {
 
@@ -37,6 +39,32 @@ class TermBlocks {
   bool conjugate_x_;
   Block<T> x_;
   Block<T> y_;
+};
+
+/// The same for a reduction's terms, several runs at a time.
+template <class T, int kCapacity = kBlockLength<T>>
+class TermRowBlocks {
+  using Reduction = vector::Reduction;
+
+ public:
+  TermRowBlocks(const Reduction& problem, const Dim& along, const Dim& between)
+      : conjugate_x_(kernel_conjugates(problem.x, problem.y)),
+        x_(conjugate_x_ ? problem.x.conjugated() : problem.x, {along, between, Reduction::kX}),
+        y_(problem.y, {along, between, Reduction::kY}) {}
+
+  static bool are_cheap(const Reduction& problem, const Dim& along, const Dim& between) {
+    return RowBlock<T>::is_cheap(problem.x, {along, between, Reduction::kX}) &&
+           RowBlock<T>::is_cheap(problem.y, {along, between, Reduction::kY});
+  }
+
+  TermRows<T> read(const Offsets& at, std::int64_t rows) {
+    return {x_.read(at[Reduction::kX], rows), y_.read(at[Reduction::kY], rows), conjugate_x_};
+  }
+
+ private:
+  bool conjugate_x_;
+  RowBlock<T, kCapacity> x_;
+  RowBlock<T, kCapacity> y_;
 };
 
 }  // namespace warpfuse::cpu
