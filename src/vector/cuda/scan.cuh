@@ -54,22 +54,34 @@ __device__ __forceinline__ void add_to_each(T carry, T* values) {
   for (int i = 0; i < N; ++i) values[i] = carry + values[i];
 }
 
+template <int N, class T>
+__device__ __forceinline__ void scan_pack(T* pack) {
+  if constexpr (N > 1) {
+    scan_pack<N / 2>(pack);
+    scan_pack<N / 2>(pack + N / 2);
+    add_to_each<N / 2>(pack[N / 2 - 1], pack + N / 2);
+  }
+}
+
 /// Scans the lanes' packs of one step in place, and returns their total to all the lanes.
 template <int Width, class T>
 __device__ __forceinline__ T scan_packs(T* pack, int lane, int lanes) {
+  // Adding up the earlier lanes' totals first saves instructions, and rounds once more. 16-bit
+  // results are short of instructions, and cannot show that rounding.
+  constexpr bool kAddsOnce = Width == pack_width(DType::f16);
+  scan_pack<Width>(pack);
+  T total = pack[Width - 1];
+  T earlier{};
 #pragma unroll
-  for (int i = 1; i < Width; ++i) pack[i] = pack[i - 1] + pack[i];
-  T through = pack[Width - 1];
-  if (lanes == 1) return through;
-#pragma unroll
-  for (int delta = 1; delta < kWarp; delta *= 2) {
-    if (delta >= lanes) break;
-    const T earlier = shuffle_up(through, delta);
-    if (lane >= delta) through = earlier + through;
+  for (int half = 1; half < kWarp; half *= 2) {
+    if (half >= lanes) break;
+    const T other_half = shuffle_xor(total, half);
+    if ((lane & half) != 0)
+      add_to_each<kAddsOnce ? 1 : Width>(other_half, kAddsOnce ? &earlier : pack);
+    total = total + other_half;
   }
-  const T previous = shuffle_up(through, 1);
-  add_to_each<Width>(lane > 0 ? previous : T{}, pack);
-  return shuffle(through, lanes - 1, lanes);
+  if constexpr (kAddsOnce) add_to_each<Width>(earlier, pack);
+  return total;
 }
 
 /// The same for a whole chunk. Halving keeps every sum pairwise.
