@@ -1,5 +1,7 @@
 // Sums, products and norms of dense blocks. Integers take the scalar loops, which the compiler
 // vectorises as far as the target allows.
+#include <array>
+
 #include "vector/cpu/kernels.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -78,10 +80,27 @@ HWY_INLINE auto with_term(const Terms<T>& terms, const F& f) {
   return f(Term<T, Form::product>{terms});
 }
 
-/// Adds the vectors that start at 0, kWidth, ... below `count`: a few at a time as a tree, and the
-/// trees' sums with compensation.
+/// Adds fewer than 2 × `Vectors` vectors and `last`, in a tree no deeper than their number needs.
+template <int Vectors, class T, Form kForm, class S>
+HWY_INLINE auto sum_few_vectors(const Term<T, kForm, S>& terms, std::int64_t i, std::int64_t count,
+                                typename S::Vec last) {
+  if constexpr (Vectors == 0) {
+    return last;
+  } else {
+    auto first = S::zero();
+    if (i + Vectors * S::kWidth <= count) {
+      first = terms.template sum<Vectors>(i);
+      i += Vectors * S::kWidth;
+    }
+    return first + sum_few_vectors<Vectors / 2>(terms, i, count, last);
+  }
+}
+
+/// Adds the vectors that start at 0, kWidth, ... below `count`, and `last`: a few at a time as a
+/// tree, and the trees' sums with compensation.
 template <class T, Form kForm, class S>
-HWY_INLINE auto sum_vectors(const Term<T, kForm, S>& terms, std::int64_t count) {
+HWY_INLINE auto sum_vectors(const Term<T, kForm, S>& terms, std::int64_t count,
+                            typename S::Vec last) {
   // In a large tree the compiler bunches the divisions, and nothing overlaps them.
   constexpr int kTree = kForm == Form::quotient ? 4 : 16;
   auto sum = S::zero();
@@ -90,10 +109,8 @@ HWY_INLINE auto sum_vectors(const Term<T, kForm, S>& terms, std::int64_t count) 
   for (; i + kTree * S::kWidth <= count; i += kTree * S::kWidth) {
     error = error + add_and_find_error(sum, terms.template sum<kTree>(i));
   }
-  auto rest = hn::IfThenZeroElse(hn::IsNaN(error), error);
-  for (; i + 4 * S::kWidth <= count; i += 4 * S::kWidth) rest = rest + terms.template sum<4>(i);
-  for (; i < count; i += S::kWidth) rest = rest + terms.template sum<1>(i);
-  return sum + rest;
+  const auto rest = sum_few_vectors<kTree / 2>(terms, i, count, last);
+  return i == 0 ? rest : sum + (hn::IfThenZeroElse(hn::IsNaN(error), error) + rest);
 }
 
 template <class T>
@@ -104,10 +121,11 @@ HWY_INLINE T sum(const Terms<T>& terms, std::int64_t count) {
       for (std::int64_t i = 0; i < count; ++i) total += term.scalar(i);
       return total;
     } else {
-      const std::int64_t whole = count - count % Simd<T>::kWidth;
-      Accumulator<T> rest{};
-      for (std::int64_t i = whole; i < count; ++i) rest.add(term.scalar(i));
-      return convert<T>(rest.value()) + Simd<T>::total(sum_vectors(term, whole));
+      using S = Simd<T>;
+      const std::int64_t whole = count - count % S::kWidth;
+      std::array<T, S::kWidth> last{};
+      for (std::int64_t i = whole; i < count; ++i) last[i - whole] = term.scalar(i);
+      return S::total(sum_vectors(term, whole, S::load(last.data())));
     }
   });
 }
@@ -122,18 +140,27 @@ void sum_rows_of(const TermRows<T> terms, std::int64_t rows, std::int64_t length
   }
   const std::int64_t whole = (length - 1) / S::kWidth * S::kWidth;
   const auto shared = hn::FirstN(S::kTag, (whole + S::kWidth - length) * S::kParts);
-  const auto sum_each = [&](const auto& sum_whole_vectors) HWY_ATTR {
+  const auto sum_each = [&](const auto& add_whole_vectors) HWY_ATTR {
     for (std::int64_t row = 0; row < rows; ++row) {
       const Term<T, kForm, S> term{{terms.x[row], terms.y[row], nullptr, terms.conjugate_x}};
-      sums[row] =
-          S::total(sum_whole_vectors(term) + hn::IfThenZeroElse(shared, term(length - S::kWidth)));
+      // Like every other sum, it starts from +0.
+      const auto last = S::zero() + hn::IfThenZeroElse(shared, term(length - S::kWidth));
+      sums[row] = S::total(add_whole_vectors(term, last));
     }
   };
-  if (whole == 0) return sum_each([](const auto& /*term*/) HWY_ATTR { return S::zero(); });
-  if (whole == S::kWidth)
-    return sum_each([](const auto& term) HWY_ATTR { return S::zero() + term(0); });
+  const auto sum_each_of_at_least = [&]<int Vectors>() HWY_ATTR {
+    sum_each([whole](const auto& term, auto last) HWY_ATTR {
+      return term.template sum<Vectors>(0) +
+             sum_few_vectors<Vectors / 2>(term, Vectors * S::kWidth, whole, last);
+    });
+  };
+  if (whole == 0) return sum_each([](const auto& /*term*/, auto last) HWY_ATTR { return last; });
+  if (whole == S::kWidth) return sum_each_of_at_least.template operator()<1>();
   if constexpr (S::kWidth == Simd<T>::kWidth) {
-    sum_each([whole](const auto& term) HWY_ATTR { return sum_vectors(term, whole); });
+    if (whole < 4 * S::kWidth) return sum_each_of_at_least.template operator()<2>();
+    if (whole < 8 * S::kWidth) return sum_each_of_at_least.template operator()<4>();
+    sum_each([whole](const auto& term, auto last)
+                 HWY_ATTR { return sum_vectors(term, whole, last); });
   }
 }
 

@@ -50,25 +50,23 @@ HWY_INLINE void scan_vectors(const T* x, Vec* sums) {
   }
 }
 
-/// Scans whole groups of `Vectors` vectors from element `i` on, and returns where it stopped. Sums
-/// run in T for a few groups, each time from zero; the wide carry joins those stretches.
+/// Scans groups of `Vectors` vectors from element `i` on, then of fewer, and returns where it
+/// stopped. Each group starts from zero, and the wide carry joins them.
 template <int Vectors, class T>
 HWY_INLINE std::int64_t scan_groups(const T* x, std::int64_t i, std::int64_t count,
                                     Accumulator<T>& carry, T* out) {
   using S = Narrow<T>;
   constexpr std::int64_t kGroup = std::int64_t{Vectors} * S::kWidth;
-  while (i + kGroup <= count) {
-    const auto base = S::splat(convert<T>(carry.value()));
-    auto running = S::zero();
-    for (int group = 0; group < 6 && i + kGroup <= count; ++group, i += kGroup) {
-      std::array<typename S::Vec, Vectors> sums;
-      scan_vectors<T, Vectors>(x + i, sums.data());
-      const auto before = base + running;
-      for (int v = 0; v < Vectors; ++v) S::store(before + sums[v], out + i + v * S::kWidth);
-      running = running + splat_last<T>(sums.back());
-    }
-    carry.add(S::first(running));
+  // The carry costs two roundings, which a pairwise sum of under two groups would not have.
+  const std::int64_t end = count < 2 * kGroup ? 0 : count;
+  for (; i + kGroup <= end; i += kGroup) {
+    const auto before = S::splat(convert<T>(carry.value()));
+    std::array<typename S::Vec, Vectors> sums;
+    scan_vectors<T, Vectors>(x + i, sums.data());
+    for (int v = 0; v < Vectors; ++v) S::store(before + sums[v], out + i + v * S::kWidth);
+    carry.add(S::first(splat_last<T>(sums.back())));
   }
+  if constexpr (Vectors > 1) return scan_groups<Vectors / 2>(x, i, count, carry, out);
   return i;
 }
 
@@ -84,10 +82,7 @@ template <class T>
 HWY_INLINE void along(const T* x, std::int64_t count, Accumulator<T>& carry_in_out, T* out) {
   Accumulator<T> carry = carry_in_out;
   std::int64_t i = 0;
-  if constexpr (!std::is_integral_v<T>) {
-    i = scan_groups<4>(x, i, count, carry, out);
-    i = scan_groups<1>(x, i, count, carry, out);
-  }
+  if constexpr (!std::is_integral_v<T>) i = scan_groups<8>(x, i, count, carry, out);
   scan_one_by_one(x + i, count - i, carry, out + i);
   carry_in_out = carry;
 }

@@ -68,6 +68,22 @@ def test_error_is_within_the_pairwise_bound(backend, rng, shape, axis, dtype, ma
             assert roundings <= allowed_roundings, name
 
 
+@once_on_cpu
+@pytest.mark.parametrize("dtype", [F32, F64, C64, C128], ids=str)
+@pytest.mark.parametrize("name", WITH_DTYPE)
+def test_a_short_sum_is_no_deeper_than_a_pairwise_one(backend, name, dtype):
+    """Each rounding on the first term's way can lose one speck, and two that meet are not lost."""
+    for length in (*range(2, 18), 24, 28, 31, 32, 33, 47, 60, 64, 100, 128, 256):
+        series, ones = np.zeros(length, dtype), backend.array(np.ones(length, dtype))
+        series[0] = 1
+        for place in range(1, length):
+            series[place] = 0.75 * unit_roundoff(dtype)
+            operands = [backend.array(series), ones, ones][: len(ARGUMENTS[name])]
+            if backend.read(getattr(wf, name)(*operands)).flat[-1] != 1:
+                series[place] = 0
+        assert 1 <= np.count_nonzero(series[1:]) <= math.ceil(math.log2(length)), length
+
+
 def test_the_truth_agrees_with_fsum(rng):
     series = uniform(rng, 100001, F64)
     assert float(true_prefix_sums(series)[-1]) == math.fsum(series)
