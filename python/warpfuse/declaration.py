@@ -1,6 +1,5 @@
 """An operator, declared once for all frameworks. docs/adding-an-operator.md has an example."""
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -81,12 +80,7 @@ class Operator:
         In JAX, the new values of what was updated follow the results.
         """
         kind = type(inputs[0])
-        torch = None if kind is np.ndarray else sys.modules.get("torch")
-        if (
-            torch is not None
-            and isinstance(inputs[0], getattr(torch, "Tensor", ()))
-            and torch.compiler.is_dynamo_compiling()
-        ):
+        if kind is not np.ndarray and adapters.is_traced_by_dynamo(inputs[0]):
             # Dynamo performs imports for real, so this registers the operators as it traces.
             from warpfuse.adapters import torch_ops
 

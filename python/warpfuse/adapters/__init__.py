@@ -50,6 +50,19 @@ def is_instance(value: Any, module: str, class_name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), class_name, ()))
 
 
+def is_traced_by_dynamo(array: Any) -> bool:
+    """Whether `torch.compile` is tracing the caller, on this tensor.
+
+    Code that it traces must keep out of `sys.modules`: Dynamo would go through all of that, and
+    fail if another thread imported something meanwhile.
+    """
+    if not hasattr(array, "__torch_dispatch__"):
+        return False
+    import torch
+
+    return torch.compiler.is_dynamo_compiling()
+
+
 def framework_name(array: Any) -> str | None:
     """Only frameworks already imported are asked."""
     for framework, class_name in _ARRAY_CLASSES:

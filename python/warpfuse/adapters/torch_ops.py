@@ -6,7 +6,6 @@ values after its results. `<its name>_in_bases` is for compilers: see torch_view
 """
 
 import operator
-import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -43,7 +42,7 @@ _SCHEMA_TYPES = {
 
 def call(op: Operator, inputs: Arrays, options: Options, out: Array) -> Any:
     op.check_arrays(inputs, out, torch.Tensor, "PyTorch")
-    if "torch.distributed.tensor" in sys.modules:
+    if hasattr(torch.distributed, "tensor"):
         from warpfuse.adapters import torch_dtensor  # noqa: F401 (registers its handlers)
     for i, value in enumerate(options):
         if isinstance(value, torch.Tensor):

@@ -1,6 +1,11 @@
 """Gradients and batches under PyTorch's compilers, against the same calls made eagerly."""
 
+import contextlib
 import io
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -253,3 +258,30 @@ def test_a_long_scatter_replays_in_a_cuda_graph(backend, rng):
         picks.copy_(backend.array(drawn))
         graph.replay()
         np.testing.assert_array_equal(backend.read(counts), np.bincount(drawn, minlength=1000))
+
+
+@contextlib.contextmanager
+def another_thread_importing():
+    done, names = threading.Event(), []
+
+    def keep_importing():
+        while not done.wait(0.001):
+            names.append(f"imported_meanwhile_{len(names)}")
+            sys.modules[names[-1]] = ModuleType(names[-1])
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(keep_importing)
+        try:
+            yield
+        finally:
+            done.set()
+    for name in names:
+        del sys.modules[name]
+
+
+@on_torch
+def test_compiling_survives_imports_on_another_thread(backend):
+    A = wf.sparse.fromdense(backend.array([[0, 1], [2, 0]], F32))
+    compiled = torch.compile(lambda x: wf.cumsum(A @ x), backend="eager", fullgraph=True)
+    with another_thread_importing():
+        assert compiled(backend.array([3, 4], F32)).tolist() == [4, 10]

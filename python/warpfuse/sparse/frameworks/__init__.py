@@ -1,7 +1,6 @@
 """What keeping a plan, and moving a matrix, need of each framework beyond its adapter."""
 
 import importlib
-import sys
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -69,12 +68,11 @@ _BY_TYPE: dict[type, Framework] = {np.ndarray: NUMPY}
 
 
 def framework_or_none(array: Any) -> Framework | None:
-    torch = sys.modules.get("torch")
-    if torch is not None and hasattr(torch, "compiler") and torch.compiler.is_dynamo_compiling():
+    if adapters.is_traced_by_dynamo(array):
         # Dynamo performs imports for real, but cannot follow importlib.
         from warpfuse.sparse.frameworks.torch import FRAMEWORK
 
-        return FRAMEWORK if isinstance(array, torch.Tensor) else None
+        return FRAMEWORK
     found = _BY_TYPE.get(type(array))
     if found is None and (name := adapters.framework_name(array)):
         found = (
