@@ -60,7 +60,7 @@ def is_traced_by_dynamo(array: Any) -> bool:
         return False
     import torch
 
-    return torch.compiler.is_dynamo_compiling()
+    return bool(torch.compiler.is_dynamo_compiling())
 
 
 def framework_name(array: Any) -> str | None:
