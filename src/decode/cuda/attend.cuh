@@ -154,10 +154,13 @@ void launch_attend(const Launcher& launch, const Work& work) {
       const auto kernel = kernel_for<Cores<Stored, Dim, QueryTiles>>(plan);
       const int threads =
           schedule.scouts ? threads_with_scouts(registers_of(kernel)) : schedule.warps * kWarp;
-      launch(
-          kernel,
-          {plan.blocks(), 1 << schedule.cluster_log2, plan.shared.total, threads, schedule.scouts},
-          work);
+      // The next call's scouts start beside this call's block, if its shared memory is set aside.
+      const Grid grid{.blocks = plan.blocks(),
+                      .cluster = 1 << schedule.cluster_log2,
+                      .shared_bytes = plan.shared.total,
+                      .threads = threads,
+                      .shared_percent = schedule.scouts ? 100 : 0};
+      launch(kernel, grid, work);
     }
   };
   [&]<int... Shape>(std::integer_sequence<int, Shape...>) {
