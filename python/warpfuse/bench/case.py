@@ -163,7 +163,7 @@ class Family:
     host_case: Case | None = None  # a call so small that its time is the host's, not the GPU's
     preferred_framework: str | None = None  # makes the data where it is installed
     unusual_peers: Sequence[str] = ()  # take part only when asked for, or when they make the data
-    rehearsed: bool = False  # peers compile ahead, in parallel; their spellings must pickle
+    rehearsed: bool = False  # peers on PyTorch compile ahead; their spellings must pickle
     # The case with the highest rate of operations: by device, real dtype and whether to be quick.
     arithmetic_case: Callable[[str, str, bool], Case] | None = None
     title: str | None = None  # where its name in the command is not enough

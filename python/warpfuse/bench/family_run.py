@@ -10,13 +10,12 @@ from pathlib import Path
 
 import warpfuse as wf
 from warpfuse.bench import wording
-from warpfuse.bench.case import JAX, WARPFUSE, BenchError, Case, Group
+from warpfuse.bench.case import WARPFUSE, BenchError, Case, Group
 from warpfuse.bench.ceilings import Probe, floor_microseconds, probes
 from warpfuse.bench.charts import NO_MATPLOTLIB, can_draw, charts_of, write_png
 from warpfuse.bench.lineup import describe_error, equal_terms
 from warpfuse.bench.machine import describe_machine, describe_versions
 from warpfuse.bench.measure import Bench, CannotMeasureError
-from warpfuse.bench.peers import Jax
 from warpfuse.bench.rehearsal import Disasters
 from warpfuse.bench.results import Build, CaseResult, Ceiling, GroupResult, Run
 from warpfuse.bench.selection import Selection, command
@@ -90,9 +89,8 @@ class _FamilyRun:
     def _take_steps(self) -> None:
         family, run = self._family, self._run
         chosen = probes(family, run.machine, quick=self._job.args.quick)
-        jax = self._lineup.libraries.get(JAX) if family.rehearsed else None
         cases = sum(len(group.cases) for group in family.groups)
-        steps = len(chosen) + bool(family.host_case) + bool(jax) + cases
+        steps = len(chosen) + bool(family.host_case) + cases
         with self._terminal.progress(steps) as announce:
 
             def start_step(name: str) -> None:
@@ -111,10 +109,6 @@ class _FamilyRun:
                 start_step("host time")
                 run.host_time = self._bench.measure_host_time(family.host_case)
                 self._note_problems(run.host_time)
-            if isinstance(jax, Jax):
-                start_step("compiling JAX's programs")
-                self._lineup.release_memory()
-                jax.compile_ahead(family.cases_of(JAX), self._lineup.primary)
             for group in family.groups:
                 self._measure_group(group, start_step)
 

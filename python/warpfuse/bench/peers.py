@@ -1,11 +1,9 @@
 """The peers that compile or bring their own kernels, and run on another framework's data."""
 
 import contextlib
-import functools
 import importlib
 import os
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from importlib import metadata
 from typing import Any, ClassVar
@@ -20,13 +18,12 @@ from warpfuse.bench.case import (
     LIGER,
     QUACK,
     SCIPY,
-    Case,
     Spellings,
     ThenEager,
     given,
 )
 from warpfuse.bench.cusparse import Cusparse
-from warpfuse.bench.frameworks import Framework, Library, Torch
+from warpfuse.bench.frameworks import Library, Torch
 from warpfuse.bench.gradients import WithBackward
 
 
@@ -126,34 +123,18 @@ class Jax(Library):
             self.placement = self.module.devices(device)[0]
         except RuntimeError as error:
             raise ImportError(f"JAX has no {device} device") from error
-        self._jit = functools.cache(
-            lambda spelling: self.module.jit(functools.partial(spelling, self.module))
-        )
 
     def adopt(self, array: Any) -> Any:
         return self.module.dlpack.from_dlpack(array)
 
     def bind(self, spellings: Spellings) -> Spellings:
-        jitted = {name: self._jit(each) for name, each in spellings.items()}
+        """Each compiles alone, at its first call: other compilations would upset XLA's tuning."""
+        jitted = {
+            name: self.module.jit(each) for name, each in given(self.module, spellings).items()
+        }
         if self.device == "cuda":
             return jitted
         return {name: self._waiting_for(call) for name, call in jitted.items()}
-
-    def compile_ahead(self, cases: Sequence[Case], make: Framework) -> None:
-        """On many threads. Any error comes up again, and is reported, when its case is measured."""
-        programs = []
-        make.reseed()
-        for case in cases:
-            with contextlib.suppress(Exception):
-                operands = tuple(map(self.adopt, case.make_operands(make)))
-                make.synchronize()  # XLA tunes as it compiles, for which the GPU must be idle
-                programs += [
-                    self._jit(each).lower(*operands) for each in case.spellings[JAX].values()
-                ]
-        make.release_memory()
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            for program in programs:
-                pool.submit(program.compile)
 
     def _waiting_for(self, call: Callable[..., Any]) -> Callable[..., Any]:
         return lambda *operands: self.module.block_until_ready(call(*operands))

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import pickle
+import threading
 import time
 from functools import partial
 
@@ -119,19 +120,15 @@ def test_every_compiled_case_can_be_sent_to_a_rehearsal(monkeypatch, name):
     ]
 
 
-def test_jax_does_not_compile_again(caplog):
+def test_jax_compiles_one_program_at_a_time(run_bench, offer, caplog):
+    """XLA times kernels as it compiles, and a second compilation would disturb that."""
     jax = pytest.importorskip(JAX)
-    library, torch = peers.Jax("cpu"), Torch("cpu")
-    ahead, other = (softmax.mask_bias((2, 1, 3, n), "f32", backward=True) for n in (3, 4))
-
-    def compilations(case):
-        operands = tuple(map(library.adopt, case.make_operands(torch)))
-        caplog.clear()
-        with jax.log_compiles():
-            for call in library.bind(case.spellings[JAX]).values():
-                call(*operands)
-        return caplog.text.count("Finished XLA compilation")
-
-    with library.configured():
-        library.compile_ahead([ahead], torch)
-        assert (compilations(ahead), compilations(other)) == (0, 2)
+    cases = [softmax.mask_bias((2, 1, 3, n), "f32", backward=True) for n in (3, 4)]
+    offer(*cases, family="softmax", rehearsed=True)
+    jax.config.update("jax_log_compiles", True)  # the context manager reaches only this thread
+    try:
+        assert run_bench("--device", "cpu", "--peers", JAX) == 0
+    finally:
+        jax.config.update("jax_log_compiles", False)
+    threads = [each.thread for each in caplog.records if "Finished XLA compilation" in each.message]
+    assert threads == [threading.get_ident()] * sum(len(case.spellings[JAX]) for case in cases)
