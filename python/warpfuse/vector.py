@@ -249,7 +249,7 @@ def threshold_and_cluster(
     above `threshold`, above the left window's largest and not below the right's. `values` and
     `indices` have a slot for each window: `count` kept samples in order, then 0 and -1.
     """
-    if not isinstance(threshold, (int, float)) and hasattr(threshold, "detach"):
+    if not isinstance(threshold, (int, float)) and hasattr(type(threshold), "detach"):
         threshold = threshold.detach()  # An option may not need a gradient, and this one's is zero.
     values, indices, count = _THRESHOLD_AND_CLUSTER.run((x,), (threshold, window, axis))
     return values, indices, count

@@ -54,9 +54,10 @@ def is_traced_by_dynamo(array: Any) -> bool:
     """Whether `torch.compile` is tracing the caller, on this tensor.
 
     Code that it traces must keep out of `sys.modules`: Dynamo would go through all of that, and
-    fail if another thread imported something meanwhile.
+    fail if another thread imported something meanwhile. It must also ask an array's type for a
+    tensor's attributes, since a traced NumPy array claims them all.
     """
-    if not hasattr(array, "__torch_dispatch__"):
+    if not hasattr(type(array), "__torch_dispatch__"):
         return False
     import torch
 

@@ -77,7 +77,7 @@ def _flat(array: Array) -> Array:
     """An argument that is read flat. A row-major one keeps its shape, for errors to quote."""
     if array is None:
         return None
-    if hasattr(array, "is_contiguous"):
+    if hasattr(type(array), "is_contiguous"):
         return array if array.is_contiguous() else array.reshape((-1,))
     return array.reshape(-1) if hasattr(array, "flags") and not array.flags.c_contiguous else array
 
@@ -101,7 +101,7 @@ def _sizes(name: str, k: Array) -> tuple[int, int, int]:
     """L, D/X and X."""
     if not hasattr(k, "shape"):
         raise TypeError(f"{name}: k is a {type(k).__name__}; expected an array")
-    width = _PACK_BYTES // (k.element_size() if hasattr(k, "element_size") else k.itemsize)
+    width = _PACK_BYTES // (k.element_size() if hasattr(type(k), "element_size") else k.itemsize)
     if k.ndim < 2 or k.shape[-1] % width != 0:
         raise ValueError(
             f"{name}: k has shape {tuple(k.shape)}; expected [..., L, D], with D a multiple of "
