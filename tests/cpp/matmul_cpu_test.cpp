@@ -1,4 +1,4 @@
-// The CPU's schedule, and each of its kernels at the edges of vectors, blocks and splits.
+// Each of the CPU's kernels, at the edges of vectors, blocks and splits.
 //
 // Factors are small integers, so every sum is exact in any order, and results must equal the
 // oracle's once that is rounded.
@@ -12,79 +12,16 @@
 #include <thread>
 
 #include "core/dispatch.hpp"
-#include "core/message.hpp"
 #include "core/scratch.hpp"
 #include "device_array.hpp"
 #include "matmul/cpu/blas.hpp"
-#include "matmul/cpu/schedule.hpp"
+#include "matmul_cpu_cases.hpp"
 
-namespace warpfuse::testing {
+namespace warpfuse::testing::cpu_products {
 namespace {
 
-using cpu::matmul::Kernel;
-using cpu::matmul::make_schedule;
-using cpu::matmul::Schedule;
-using matmul_family::cpu_plan;
-using matmul_family::make_product;
-using matmul_family::Product;
-using std::int64_t;
-using Value = std::complex<double>;
-
-constexpr std::array kDTypes{DType::f16, DType::bf16, DType::f32,
-                             DType::f64, DType::c64,  DType::c128};
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
-/// Of an array [batch, summed, rows, columns].
-enum class Layout : std::uint8_t { rows, columns, padded, gaps, reversed, batch_last, one_row };
-
-struct Case {
-  int64_t rows;
-  int64_t depth;
-  int64_t columns;
-  int64_t batch = 1;
-  int64_t summed = 1;
-  DType dtype = DType::f32;
-  Layout a = Layout::rows;
-  Layout b = Layout::rows;
-  Layout out = Layout::rows;
-  bool conjugate_a = false;
-  bool conjugate_b = false;
-  Value alpha = 1;
-  Value beta = 0;
-};
-
-std::string name_of(const Case& c) {
-  return message(c.dtype, " ", c.batch, " of ", c.summed, " of ", c.rows, "x", c.depth, "x",
-                 c.columns, ", layouts ", int(c.a), int(c.b), int(c.out), ", conjugates ",
-                 c.conjugate_a, c.conjugate_b, ", alpha ", c.alpha, ", beta ", c.beta);
-}
-
-/// With no data.
-View laid_out(DType dtype, const Shape& shape, Layout layout) {
-  View view(nullptr, dtype, shape);
-  const std::array order = layout == Layout::columns      ? std::array{2, 3, 0, 1}
-                           : layout == Layout::batch_last ? std::array{0, 1, 3, 2}
-                                                          : std::array{3, 2, 1, 0};
-  int64_t stride = layout == Layout::gaps ? 2 : 1;
-  for (const int axis : order) {
-    view.strides[axis] = stride;
-    stride = stride * shape[axis] + (layout == Layout::padded ? 3 : 0);
-  }
-  if (layout == Layout::reversed) view.strides[3] *= -1, view.strides[0] *= -1;
-  if (layout == Layout::one_row) view.strides[2] = 0;
-  return view;
-}
-
-Product product_of(const Case& c, const View& a, const View& b, const View& out) {
-  return make_product(a, b, out, {.alpha = c.alpha, .beta = c.beta});
-}
-
-Product product_of(const Case& c) {
-  return product_of(c, laid_out(c.dtype, {c.batch, c.summed, c.rows, c.depth}, c.a),
-                    laid_out(c.dtype, {c.batch, c.summed, c.depth, c.columns}, c.b),
-                    laid_out(c.dtype, {c.batch, 1, c.rows, c.columns}, c.out));
-}
 
 /// With only the scratch that the plan states, full of NaN.
 void solve(const Product& product) {
@@ -218,23 +155,6 @@ void check(const Case& c) {
   EXPECT_TRUE(same(trial.run(), trial.oracle())) << name_of(c);
 }
 
-/// The same sizes with a dtype, layouts and factors drawn at random.
-Case varied(Case c, std::mt19937& random) {
-  const auto layout = [&](int choices) {
-    return static_cast<Layout>(random() % (random() % 2 == 0 ? 2 : choices));
-  };
-  c.dtype = kDTypes[random() % kDTypes.size()];
-  c.a = layout(7);
-  c.b = layout(7);
-  c.out = layout(6);
-  c.conjugate_a = random() % 2 == 0;
-  c.conjugate_b = random() % 2 == 0;
-  const Value twisted(-2, kind_of(c.dtype) == Kind::complex ? 1 : 0);
-  c.alpha = std::array<Value, 3>{1, 0.5, twisted}[random() % 3];
-  c.beta = std::array<Value, 4>{0, 0, 1, twisted}[random() % 4];
-  return c;
-}
-
 /// Several blocks along each dimension that a kernel cuts, the last of them short.
 const std::vector<Case> kManyBlocks{
     {.rows = 3, .depth = 5, .columns = 3, .batch = 2500},
@@ -265,95 +185,6 @@ class ThreadCount {
  private:
   int before_ = get_num_threads();
 };
-
-Kernel kernel_of(const Case& c) { return make_schedule(product_of(c), 1).kernel; }
-
-TEST(MatmulCpuPlan, LargeProductsGoToBlasAsTheyLie) {
-  for (const Layout layout : {Layout::rows, Layout::columns, Layout::padded}) {
-    const MatmulPlan plan = cpu_plan(product_of(
-        {.rows = 999, .depth = 999, .columns = 999, .a = layout, .b = layout, .out = layout}));
-    EXPECT_EQ(plan.route, "blas");
-    EXPECT_EQ(plan.scratch_bytes, 0);
-  }
-}
-
-TEST(MatmulCpuPlan, PacksOnlyWhatBlasCannotRead) {
-  Case c{.rows = 999, .depth = 999, .columns = 999, .b = Layout::gaps};
-  MatmulPlan plan = cpu_plan(product_of(c));
-  EXPECT_TRUE(!plan.packs_a && plan.packs_b && !plan.packs_out);
-  c.dtype = DType::bf16;
-  plan = cpu_plan(product_of(c));
-  EXPECT_TRUE(plan.packs_a && plan.packs_b && plan.packs_out);
-}
-
-TEST(MatmulCpuPlan, SmallAndThinProductsGoToTheKernelThatReadsThemInPlace) {
-  const Case batch{.rows = 16, .depth = 16, .columns = 16, .batch = 100000};
-  EXPECT_EQ(kernel_of(batch), Kernel::rows);
-  EXPECT_EQ(cpu_plan(product_of(batch)).route, "simd");
-  EXPECT_EQ(cpu_plan(product_of(batch)).scratch_bytes, 0);
-  EXPECT_EQ(kernel_of({.rows = 4096, .depth = 1, .columns = 4096}), Kernel::rows);
-  EXPECT_EQ(kernel_of({.rows = 1, .depth = 4096, .columns = 4096}), Kernel::rows);
-  EXPECT_EQ(kernel_of({.rows = 4096, .depth = 4096, .columns = 1}), Kernel::dots);
-  EXPECT_EQ(kernel_of({.rows = 4096, .depth = 4096, .columns = 4}), Kernel::dots);
-  EXPECT_EQ(kernel_of({.rows = 1, .depth = 4096, .columns = 1}), Kernel::dots);
-}
-
-TEST(MatmulCpuPlan, ATransposedFactorThatWouldThrashTheCacheGoesToBlas) {
-  Case tall{.rows = 65536, .depth = 64, .columns = 64, .a = Layout::columns};
-  EXPECT_EQ(kernel_of(tall), Kernel::blas);
-  tall.rows = 65000;
-  EXPECT_EQ(kernel_of(tall), Kernel::rows);
-}
-
-TEST(MatmulCpuPlan, PrefetchesOnlyWhatOverflowsTheCache) {
-  using enum cpu::matmul::Prefetch;
-  const auto prefetch = [](const Case& c) { return make_schedule(product_of(c), 1).prefetch; };
-  EXPECT_EQ(prefetch({.rows = 8, .depth = 8, .columns = 8, .batch = 100}), none);
-  EXPECT_EQ(prefetch({.rows = 8, .depth = 8, .columns = 8, .batch = 100000}), next_matrices);
-  EXPECT_EQ(prefetch({.rows = 4, .depth = 256, .columns = 256}), none);
-  EXPECT_EQ(prefetch({.rows = 4, .depth = 4096, .columns = 4096}), next_rows);
-}
-
-TEST(MatmulCpuPlan, SplitsOnlyLongSumsIntoFewResults) {
-  EXPECT_GT(cpu_plan(product_of({.rows = 128, .depth = 1 << 17, .columns = 128})).splits, 1);
-  EXPECT_GT(cpu_plan(product_of({.rows = 1, .depth = 1 << 20, .columns = 1})).splits, 1);
-  EXPECT_EQ(cpu_plan(product_of({.rows = 4096, .depth = 1 << 17, .columns = 4096})).splits, 1);
-  EXPECT_EQ(cpu_plan(product_of({.rows = 128, .depth = 512, .columns = 128})).splits, 1);
-}
-
-TEST(MatmulCpuPlan, GivesEveryProcessorATileOfALargeProduct) {
-  const Product product = product_of({.rows = 2048, .depth = 2048, .columns = 2048});
-  for (const int processors : {1, 2, 6, 64}) {
-    EXPECT_GE(make_schedule(product, processors).tasks(), processors);
-  }
-  EXPECT_EQ(make_schedule(product, 2).tasks(), 2);
-}
-
-TEST(MatmulCpuPlan, SharesAModestProductOnlyWhileTheTilesAreWorthAThread) {
-  const Product product = product_of({.rows = 128, .depth = 128, .columns = 128});
-  EXPECT_EQ(make_schedule(product, 1).tasks(), 1);
-  EXPECT_EQ(make_schedule(product, 2).tasks(), 2);
-  EXPECT_LE(make_schedule(product, 64).tasks(), 4);
-}
-
-TEST(MatmulCpuPlan, StagesFitAndScratchIsBoundedAtAnySize) {
-  std::mt19937 random(1);
-  const auto size = [&](int bits) { return 1 + int64_t(random() >> (31 - random() % bits)); };
-  for (int i = 0; i < 20000; ++i) {
-    const int bits = i % 2 == 0 ? 6 : 14;
-    Case c = varied({size(bits), size(bits), size(bits), size(8), size(3)}, random);
-    if (i % 16 == 0) *std::array{&c.rows, &c.depth, &c.columns}[i / 16 % 3] += int64_t{1} << 32;
-    const MatmulPlan plan = cpu_plan(product_of(c));
-    const Schedule s = make_schedule(product_of(c), 1 + i % 100);
-    ASSERT_LE(s.scratch_bytes(s.most_workers()), plan.scratch_bytes) << name_of(c);
-    ASSERT_LE(plan.scratch_bytes, 96 << 20) << name_of(c);
-    ASSERT_LE(s.splits, s.steps()) << name_of(c);
-    if (s.kernel == Kernel::blas) continue;
-    for (const auto slot : {Product::kOut, Product::kA, Product::kB}) {
-      ASSERT_LE(s.stage_bytes(slot), cpu::matmul::kStageBytes) << name_of(c);
-    }
-  }
-}
 
 TEST(MatmulCpu, BlasUsesTheWidestVectorsThatWeDo) {
   if (!HWY_ARCH_X86 || (hwy::SupportedTargets() & HWY_AVX2) == 0) GTEST_SKIP() << "needs AVX2";
@@ -504,4 +335,4 @@ TEST(MatmulCpu, AChildForkedDuringAnotherThreadsCallCanMultiply) {
 }
 
 }  // namespace
-}  // namespace warpfuse::testing
+}  // namespace warpfuse::testing::cpu_products
