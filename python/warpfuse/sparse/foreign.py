@@ -39,17 +39,23 @@ def _from_scipy(m: Any) -> _Parts:
 
 
 def _from_torch(m: Any) -> _Parts:
-    torch = sys.modules["torch"]
+    import torch
+
+    from warpfuse.sparse.frameworks.torch import without_base
+
+    def parts(format: str, *arrays: Array) -> _Parts:
+        return _Parts(format, *map(without_base, arrays))
+
     _refuse_dense_axes(m.dense_dim())
     if m.layout == torch.sparse_csr:
-        return _Parts("csr", m.values(), m.crow_indices(), m.col_indices())
+        return parts("csr", m.values(), m.crow_indices(), m.col_indices())
     if m.layout == torch.sparse_csc:
-        return _Parts("csc", m.values(), m.ccol_indices(), m.row_indices())
+        return parts("csc", m.values(), m.ccol_indices(), m.row_indices())
     m = m if m.layout == torch.sparse_coo else m.to_sparse_coo()
     # Only a coalesced tensor lets a gradient through its values.
     if m.requires_grad and torch.is_grad_enabled():
         m = m.coalesce()
-    return _Parts("coo", m.values() if m.is_coalesced() else m._values(), *m._indices())
+    return parts("coo", m.values() if m.is_coalesced() else m._values(), *m._indices())
 
 
 def _from_jax(m: Any) -> _Parts:

@@ -138,13 +138,40 @@ def test_autocast_casts_as_for_a_dense_product(backend, rng):
     assert torch.autograd.grad(found.sum(), A.data)[0].dtype == torch.float32
 
 
-@pytest.mark.parametrize("layout", ["uncoalesced", "coo", "csr", "csc"])
-def test_pytorchs_own_matrices_keep_their_gradients(backend, rng, layout):
-    A, oracle = sample(backend.array, rng)
+each_layout = pytest.mark.parametrize("layout", ["uncoalesced", "coo", "csr", "csc"])
+
+
+def trainable_tensor(A, layout):
     values = A.data.requires_grad_()
     m = torch.sparse_coo_tensor(torch.stack([A.row, A.col]), values, SHAPE, check_invariants=True)
-    if layout != "uncoalesced":
-        m = m.coalesce().to_sparse(layout=getattr(torch, f"sparse_{layout}"))
+    if layout == "uncoalesced":
+        return m
+    return m.coalesce().to_sparse(layout=getattr(torch, f"sparse_{layout}"))
+
+
+@each_layout
+def test_pytorchs_own_matrices_keep_their_gradients(backend, rng, layout):
+    A, oracle = sample(backend.array, rng)
+    m = trainable_tensor(A, layout)
     assert_trains(backend, rng, lambda _, x: wf.sparse.asmatrix(m) @ x, A, oracle)
     on_host = wf.sparse.asmatrix(m.detach(), like=np.zeros(0))
     assert_array_equal(on_host.todense(), oracle.todense())
+
+
+@each_layout
+def test_pytorchs_own_matrices_train_when_compiled(backend, rng, layout):
+    A, oracle = sample(backend.array, rng)
+    B = wf.sparse.asmatrix(trainable_tensor(A, layout))
+    compiled = torch.compile(lambda x: B @ x, backend="aot_eager", fullgraph=True)
+    assert_trains(backend, rng, lambda _, x: compiled(x), A, oracle)
+
+
+@each_layout
+def test_a_compiled_product_follows_the_values_of_pytorchs_own_matrix(backend, rng, layout):
+    A, oracle = sample(backend.array, rng)
+    m, x = trainable_tensor(A, layout).detach(), integers(rng, 7, 2)
+    B = wf.sparse.asmatrix(m)
+    compiled = torch.compile(lambda x: B @ x, backend="aot_eager", fullgraph=True)
+    for factor in (1, 2):
+        (m._values() if m.is_sparse else m.values()).mul_(factor)
+        assert_array_equal(backend.read(compiled(backend.array(x))), factor * (oracle @ x))

@@ -103,6 +103,18 @@ class _PyTorch(Framework):
         return array.to(like.device)
 
 
+class _Alias(torch.autograd.Function):  # type: ignore[misc]
+    generate_vmap_rule = True
+    forward = staticmethod(lambda tensor: tensor.detach())
+    setup_context = staticmethod(lambda _ctx, _inputs, _output: None)
+    backward = staticmethod(lambda _ctx, grad: grad)
+
+
+def without_base(tensor: Array) -> Array:
+    """The same memory, version and gradient. Dynamo fails on a view of a sparse tensor."""
+    return _Alias.apply(tensor) if tensor.requires_grad else tensor.detach()
+
+
 def _plan_while_compiling(context: Any) -> None:
     """Plans for the real pattern, so that Dynamo finds one more attribute to make an input of.
 
