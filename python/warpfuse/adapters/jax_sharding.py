@@ -15,6 +15,7 @@ from typing import Any, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax._src import core as private_core
 from jax.experimental import custom_partitioning as partitioning
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.interpreters import mlir
@@ -112,9 +113,19 @@ def is_explicitly_sharded(kind: Any) -> bool:
     return any(kind.sharding.spec)
 
 
-@lru_cache(maxsize=1024)
+def _vmap_hides_an_axis() -> bool:
+    """Since JAX 0.8.1, no `shard_map` may name a mesh axis that an enclosing `vmap` maps over."""
+    axes = getattr(private_core, "get_axis_env", lambda: None)()
+    return bool(getattr(axes, "explicit_mesh_axis_names", ()))
+
+
 def over_explicit_axes(bind: Bind, call: CustomCall, types: tuple[Any, ...]) -> Any:
     """The call as a function of its operands. `bind` makes one whose types name no mesh axis."""
+    return _spread_call(bind, call, types, _vmap_hides_an_axis())
+
+
+@lru_cache(maxsize=1024)
+def _spread_call(bind: Bind, call: CustomCall, types: tuple[Any, ...], hides_an_axis: bool) -> Any:
     mesh = next(kind.sharding.mesh for kind in types if is_explicitly_sharded(kind))
     whole = _Call(call, types)
     plan = whole.plan([kind.sharding.spec for kind in types], mesh)
@@ -124,7 +135,7 @@ def over_explicit_axes(bind: Bind, call: CustomCall, types: tuple[Any, ...]) -> 
     def run(call: CustomCall, operands: Arrays) -> list[Array]:
         return list(bind(call.op, call.spread(operands), call.options))
 
-    if _axes_of_type(mesh, AxisType.Auto):
+    if hides_an_axis or _axes_of_type(mesh, AxisType.Auto):
         # The compiler cannot call back from inside a shard_map, so it gets all the axes.
         spread = _auto_axes(
             lambda *operands: run(call, operands),

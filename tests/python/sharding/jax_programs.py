@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections import Counter
 
 import jax
 import numpy as np
@@ -59,17 +60,17 @@ def trained(run, has_gradient=True):
     return both_ways
 
 
-def collectives_of(program):
+def count_collectives(program):
     kinds = (
         "all-gather|all-reduce|all-to-all|collective-permute|collective-broadcast|reduce-scatter"
     )
-    return set(re.findall(rf" ({kinds})(?:-start)?\(", program.as_text()))
+    return Counter(re.findall(rf" ({kinds})(?:-start)?\(", program.as_text()))
 
 
 def compiled_and_run(function, arrays):
     """The results, and the kinds of collective in the program."""
     program = jax.jit(function).lower(*arrays).compile()
-    return program(*arrays), collectives_of(program)
+    return program(*arrays), set(count_collectives(program))
 
 
 def assert_all_same(found, expected):

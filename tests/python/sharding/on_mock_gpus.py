@@ -6,7 +6,7 @@ import pytest
 from jax.sharding import AxisType, Mesh
 
 from sharding.cases import BY_NAME
-from sharding.jax_programs import assert_all_same, collectives_of, entered, sharded, trained
+from sharding.jax_programs import assert_all_same, count_collectives, entered, sharded, trained
 
 jax.config.update("jax_enable_x64", True)
 jax.config.update("mock_num_gpu_processes", 2)
@@ -24,7 +24,7 @@ def test_a_program_for_two_gpus_has_no_gather(name, rng):
         with entered(mesh):
             program = jax.jit(trained(case.run, case.has_gradient)).lower(*operands).compile()
         assert 'custom_call_target="warpfuse"' in program.as_text()
-        assert collectives_of(program) <= {"all-reduce"}
+        assert set(count_collectives(program)) <= {"all-reduce"}
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -18,6 +18,7 @@ from sharding.jax_programs import (
     along,
     assert_all_same,
     compiled_and_run,
+    count_collectives,
     entered,
     lies,
     on,
@@ -137,6 +138,22 @@ def test_under_vmap_and_scan(kind, spec, rng):
     assert collectives == {"all-reduce"}
 
 
+@both_kinds
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["bare", "jit"])
+@pytest.mark.parametrize("name", ["softmax-heads", "attention-heads", "matmul-depth", "sparse"])
+def test_under_a_vmap_of_one_axis_of_two(name, wrap, kind, rng):
+    """The batch is split along one mesh axis, and each example along the other."""
+    case, mesh = BY_NAME[name], grid(kind, kind)
+    batch = [np.stack(x) for x in zip(*(case.draw(rng, 4) for _ in range(3)), strict=True)]
+    arrays = [on(mesh, x, "y", *along(o.axis)) for x, o in zip(batch, case.operands, strict=True)]
+    function = trained(jax.vmap(wrap(case.run)))
+    with entered(mesh):
+        found, collectives = compiled_and_run(function, arrays)
+    assert_all_same(found, jax.jit(function)(*batch))
+    assert collectives <= {"all-reduce"}
+    assert lies(found[0], mesh, "y", *along(case.results[0]))
+
+
 @pytest.mark.parametrize("check_vma", [True, False])
 @pytest.mark.parametrize("name", ["triangle", "take", "sparse-columns", "decode-groups"])
 def test_under_shard_map(name, check_vma, rng):
@@ -161,13 +178,13 @@ def test_under_shard_map(name, check_vma, rng):
 @both_kinds
 def test_under_a_shard_map_of_one_axis_of_two(kind, rng):
     x, mesh = rng.standard_normal((4, 6, 5)), grid(kind, kind)
-    mapped = jax.shard_map(
-        wf.softmax, mesh=mesh, in_specs=P("x"), out_specs=P("x"), axis_names={"x"}
-    )
+    array = on(mesh, x, "x", "y")
+    over_x = jax.shard_map(mesh=mesh, in_specs=P("x"), out_specs=P("x"), axis_names={"x"})
     with entered(mesh):
-        found, collectives = compiled_and_run(mapped, [on(mesh, x, "x", "y")])
-    assert_same(np.asarray(found), wf.softmax(x))
-    assert kind == AUTO or not collectives
+        ours, plain = (jax.jit(over_x(f)).lower(array).compile() for f in (wf.softmax, jnp.exp))
+    assert_same(np.asarray(ours(array)), wf.softmax(x))
+    # `plain` has none, except in JAX 0.10.1 and 0.10.2, whose shard_map gathers for any function.
+    assert kind == AUTO or count_collectives(ours) == count_collectives(plain)
 
 
 @both_kinds
