@@ -34,7 +34,7 @@ class Views:
     is_column_major: Callable[[Array], bool] = lambda _: False
     """Whether the last axis but one, and not the last, has a unit stride."""
     reshape: Callable[[Array, Shape], Array] = lambda array, shape: array.reshape(shape)
-    """For a reshape that joins or cuts axes, which a sharded array's own may refuse."""
+    """For gradients: a sharded array's own may refuse to join or cut axes, or if it is empty."""
 
 
 def checked_shape(operator: str, argument: str, array: Array) -> tuple[int, ...]:

@@ -63,6 +63,8 @@ def with_trained_replicated(inputs: Arrays) -> Arrays:
 
 def reshape(tensor: Array, shape: Shape) -> Array:
     """DTensor's own refuses to gather an axis whose shards would not stay shards."""
+    if tensor.numel() == 0:  # several releases refuse any new shape for these
+        return replicated(tensor.full_tensor().reshape(shape), tensor.device_mesh)
     axes, placements = split_axes(tensor.placements), list(tensor.placements)
     for mesh_axis, axis in axes.items():
         count = math.prod(tensor.device_mesh.size(a) for a in axes if axes[a] == axis)

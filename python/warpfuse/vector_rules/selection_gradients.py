@@ -15,7 +15,7 @@ def _take(call: Backward) -> dict[str, Array]:
     picks = reshape(call.grads[0], (*before, count, *after))
     in_a_row = reshape(indices, (*[1] * len(before), count, *[1] * len(after)))
     series = run("scatter_add", picks, in_a_row, length=length, axis=len(before))
-    return {"x": series.reshape(call.shapes["x"])}
+    return {"x": reshape(series, call.shapes["x"])}
 
 
 def _threshold_and_cluster(call: Backward) -> dict[str, Array]:
@@ -23,7 +23,8 @@ def _threshold_and_cluster(call: Backward) -> dict[str, Array]:
     before, length, _ = shapes.around(call.shapes["x"], call.options["axis"])
     axis = len(before)
     padded = run("scatter_add", call.grads[0], call.saved["indices"], length=length + 1, axis=axis)
-    return {"x": padded[(*[slice(None)] * axis, slice(length))].reshape(call.shapes["x"])}
+    used = padded[(*[slice(None)] * axis, slice(length))]
+    return {"x": call.views.reshape(used, call.shapes["x"])}
 
 
 class _Peaks:

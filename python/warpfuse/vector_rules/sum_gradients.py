@@ -15,7 +15,8 @@ def _whole_shape(call: Backward) -> Shape:
 
 def _spread_grad(call: Backward) -> Array:
     """A reduction's incoming gradient, with size 1 along the reduced axes."""
-    return call.grads[0].reshape(shapes.reduced(_whole_shape(call), call.options["axis"], True))
+    kept = shapes.reduced(_whole_shape(call), call.options["axis"], True)
+    return call.views.reshape(call.grads[0], kept)
 
 
 def _at_least_single(dtype: str) -> str:
@@ -42,7 +43,7 @@ def summed_for(call: Backward, name: str, *factors: Array, whole: Shape | None =
         operator = "sum" if len(factors) == 1 else "weighted_inner"
         total = run(operator, *factors, axis=axes, dtype=dtype, keepdims=True)
     added_axes = total.ndim - len(shape)
-    return total.reshape(total.shape[added_axes:]) if added_axes > 0 else total
+    return call.views.reshape(total, total.shape[added_axes:]) if added_axes > 0 else total
 
 
 def _dot(call: Backward) -> dict[str, Array]:
@@ -99,7 +100,7 @@ def _scanning_with(operator: str) -> Gradient:
         (grad,) = call.grads
         dtype = _able_to_hold(call.dtypes["x"], grad)
         sums = run(operator, grad, axis=call.options["axis"], dtype=dtype)
-        return {"x": sums.reshape(call.shapes["x"])}
+        return {"x": call.views.reshape(sums, call.shapes["x"])}
 
     return Gradient(rule, saves={"x": ()})
 

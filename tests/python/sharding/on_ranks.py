@@ -134,10 +134,8 @@ def test_a_call_and_its_gradients_need_no_gather(mesh, case, rng):
         assert [x.placements[0] for x in found] == list(map(placement, (*case.results, *gradients)))
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["dot", "inner-across", "softmax", "triangle", "matmul", "sparse-columns", "decode-rows"],
-)
+# An empty maximum, and a step without heads, are errors on one device too.
+@pytest.mark.parametrize("name", sorted({*BY_NAME} - {"max-across", "decode-one-kv-head"}))
 def test_empty_shards_add_nothing(mesh, name, rng):
     case = BY_NAME[name]
     operands = case.draw(rng, 0)

@@ -20,9 +20,9 @@ def _fitted(call: Transpose, gradient: Array, shape: Shape) -> Array:
             "unbroadcast", gradient, axis=[axis - offset for axis in axes], keepdims=True
         )
     if gradient.ndim > len(shape):
-        gradient = gradient.reshape(gradient.shape[gradient.ndim - len(shape) :])
+        gradient = call.views.reshape(gradient, gradient.shape[gradient.ndim - len(shape) :])
     gradient = like_input(call.views, gradient, shape, call.dtype)
-    return gradient if len(shape) == len(call.shape) else gradient.reshape(call.shape)
+    return gradient if len(shape) == len(call.shape) else call.views.reshape(gradient, call.shape)
 
 
 def _as_matrix(shape: Shape) -> Shape:
@@ -64,7 +64,7 @@ def _sddmm(call: Transpose) -> Array:
     """With G the matrix of grad's values, u's gradient is G·v and v's is Gᵀ·u."""
     *pattern, conjugate_u, conjugate_v, _batch = call.options
     own, other = (conjugate_v, conjugate_u) if call.factor else (conjugate_u, conjugate_v)
-    partner = call.other.reshape(_as_matrix(call.other.shape))
+    partner = call.views.reshape(call.other, _as_matrix(call.other.shape))
     options = (*pattern, bool(call.factor), own, (other != own) != call.conjugates, False)
     gradient = DECLARED["sparse_matmul"].run((call.grad, partner, *call.read), options)
     return _fitted(call, gradient, _as_matrix(call.shape))
