@@ -9,6 +9,7 @@ from torch._C._autograd import CreationMeta, _get_creation_meta
 from torch._C._functorch import unwrap_if_dead
 from torch._subclasses.fake_tensor import is_fake
 from torch.autograd import forward_ad
+from torch.autograd.function import _SingleLevelFunction
 
 from warpfuse.adapters import transforms
 from warpfuse.arrays import Array, Arrays, Options, Shape, Views, dtype_of
@@ -157,14 +158,15 @@ def _mark_updated(ctx: Any, target: Array, op: Operator, *stored: Array) -> Arra
 
 
 def _node(name: str, **methods: Callable[..., Any]) -> Any:
-    function = type(
+    # A Function would hand torch.func's transforms its class. They get the operator instead, one
+    # level at a time, as they do PyTorch's own. Compiled autograd asks for a Function's key.
+    methods["_compiled_autograd_key"] = torch.autograd.Function._compiled_autograd_key
+    function: Any = type(
         f"Warpfuse{name}",
-        (torch.autograd.Function,),
+        (_SingleLevelFunction,),
         {key: staticmethod(method) for key, method in methods.items()},
     )
-    # Function.apply would hand torch.func's transforms the class. They get the operator instead,
-    # one level at a time, as they do PyTorch's own.
-    return vars(torch._C._FunctionBase)["apply"].__get__(None, function)
+    return function.apply
 
 
 _record_update = _node(

@@ -165,6 +165,16 @@ def test_one_training_graph_serves_every_size(backend, rng, compiler):
 
 
 @on_torch
+def test_compiled_autograd_takes_an_eager_forward(backend, rng):
+    operands = leaves(backend, [numbers(3, 7)(rng, F64)])
+    expected = with_gradients(lambda x: [wf.softmax(x)], operands)
+    loss = wf.softmax(*operands).square().sum()
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="aot_eager")):
+        loss.backward()
+    assert_all_close(backend, [operands[0].grad], expected[1:])
+
+
+@on_torch
 def test_a_compiled_softmax_saves_only_its_output_and_mask(backend, rng):
     x, mask, bias, _ = layer_operands(backend, rng)
     compiled = torch.compile(wf.softmax, backend="aot_eager", fullgraph=True)
