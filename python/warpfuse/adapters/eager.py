@@ -12,6 +12,9 @@ from warpfuse.arrays import Array, Shape
 from warpfuse.caching import kept_property
 from warpfuse.declaration import Operator
 
+# Unbound, because at a graph break PyTorch 2.12 to 2.14 drop a native method's `self`.
+_invoke, _view = _native.Operator.invoke, _native.Framework.view
+
 
 @dataclass(frozen=True)
 class EagerAdapter:
@@ -49,15 +52,15 @@ class EagerAdapter:
     def call(
         self, op: Operator, inputs: tuple[Array, ...], options: tuple[Any, ...], out: Array
     ) -> Any:
-        result = op.native.invoke(self.native, inputs, options, out)
+        result = _invoke(op.native, self.native, inputs, options, out)
         if result is NotImplemented:
             result = self._call_on_stand_ins(op, inputs, options, out)
         return result if op.result_count else inputs[op.updated[0]]
 
     def native_view(self, operator: str, name: str, array: Array) -> _native.View:
         array = self.unwrap(f"{operator}: {name}", array)
-        view = self.native.view(array, operator, name)
-        view = view or self.native.view(self._aligned_copy(array), operator, name)
+        view = _view(self.native, array, operator, name)
+        view = view or _view(self.native, self._aligned_copy(array), operator, name)
         assert view is not None
         return view
 
@@ -73,11 +76,11 @@ class EagerAdapter:
         ]
         usable = [
             x
-            if x is None or self.native.view(x, op.public_name, name) is not None
+            if x is None or _view(self.native, x, op.public_name, name) is not None
             else self._aligned_copy(x)
             for name, x in zip(names, plain, strict=True)
         ]
-        result = op.native.invoke(self.native, tuple(usable[:-1]), options, usable[-1])
+        result = _invoke(op.native, self.native, tuple(usable[:-1]), options, usable[-1])
         for array, copy in zip(
             op.written(plain, plain[-1]), op.written(usable, usable[-1]), strict=True
         ):
@@ -98,7 +101,7 @@ class EagerAdapter:
         if copy.shape != array.shape:
             expand = getattr(copy, "expand", None)
             copy = expand(array.shape) if expand else np.broadcast_to(copy, array.shape)
-        if isinstance(array, np.ndarray):
+        if isinstance(array, np.ndarray) and copy.flags.writeable != array.flags.writeable:
             copy.flags.writeable = array.flags.writeable
         return copy
 

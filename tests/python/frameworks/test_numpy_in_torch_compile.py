@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import warpfuse as wf
 from frameworks.catalogue import INFERENCE, TYPICAL, Example, normal
 from support.dtypes import F32, F64
 from warpfuse.compat import evoformer, paddle
@@ -31,3 +32,8 @@ def test_a_call_gives_what_it_does_outside(example, rng):
     for array, expected in zip(found, example.run(*operands), strict=True):
         assert type(array) is type(expected)
         np.testing.assert_array_equal(array, expected, strict=True)
+
+
+def test_an_array_that_must_be_copied():
+    swapped = np.arange(4, dtype=F32.newbyteorder())
+    assert torch.compile(lambda: wf.cumsum(swapped), backend="eager")().tolist() == [0, 1, 3, 6]
