@@ -137,7 +137,7 @@ def factors_of(function: Any, arguments: tuple[Any, ...]) -> tuple[Any, ...] | N
     """The left one and the right, if a call of PyTorch's is a matrix product."""
     if torch.compiler.is_dynamo_compiling() and not _DYNAMO_TELLS_THE_ORDER:
         return None
-    if function.__name__ == "__rmatmul__":
+    if function is torch.Tensor.__rmatmul__:  # not by name, which Dynamo loses in 2.15
         return arguments[::-1]
     return arguments if function.__name__ in ("matmul", "__matmul__") else None
 
