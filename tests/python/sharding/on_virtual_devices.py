@@ -183,8 +183,9 @@ def test_under_a_shard_map_of_one_axis_of_two(kind, rng):
     with entered(mesh):
         ours, plain = (jax.jit(over_x(f)).lower(array).compile() for f in (wf.softmax, jnp.exp))
     assert_same(np.asarray(ours(array)), wf.softmax(x))
-    # `plain` has none, except in JAX 0.10.1 and 0.10.2, whose shard_map gathers for any function.
     assert kind == AUTO or count_collectives(ours) == count_collectives(plain)
+    if jax.__version__ not in ("0.10.1", "0.10.2"):  # whose shard_map gathers for any function
+        assert kind == AUTO or not count_collectives(ours)
 
 
 @both_kinds
