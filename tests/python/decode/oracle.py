@@ -1,13 +1,13 @@
 """The Decode operators in float64 NumPy, from their definitions. Results carry their bounds."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from decode import bounds
 from decode.bounds import Estimate
+from support.caching import computed_once
 from support.dtypes import F8, F32, F64, I8
 
 
@@ -115,7 +115,7 @@ class Step:
             by_channel[..., first] = by_channel[..., second] = table[positions][:, :, None]
         return rotate(x, cos, sin, partner).rounded(self.q.dtype)
 
-    @cached_property
+    @computed_once
     def queries(self):
         """[B, T, H, D]"""
         return self._rotated(self.q)

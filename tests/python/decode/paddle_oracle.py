@@ -1,11 +1,10 @@
 """Paddle's `masked_multihead_attention` in float64 NumPy, from its formulas."""
 
-from functools import cached_property
-
 import numpy as np
 
 from decode import oracle
 from decode.bounds import Estimate
+from support.caching import computed_once
 from support.dtypes import F64
 
 
@@ -89,7 +88,7 @@ class PaddleStep(oracle.Step):
         partner = np.where(d % n < n // 2, d + n // 2, d - n // 2)
         return oracle.rotate(heads, cos, sin, partner).rounded(self.q.dtype)
 
-    @cached_property
+    @computed_once
     def queries(self):
         return self._turned(0, self.heads)
 

@@ -1,6 +1,5 @@
 """The Markdown pages, parsed."""
 
-import functools
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -8,6 +7,8 @@ from itertools import pairwise
 from pathlib import Path
 
 from markdown_it import MarkdownIt
+
+from support.caching import computed_once
 
 ROOT = Path(__file__).resolve().parents[3]
 SOURCE_FOLDERS = (
@@ -32,7 +33,7 @@ class Page:
     def __str__(self):
         return str(self.path.relative_to(ROOT))
 
-    @functools.cached_property
+    @computed_once
     def _tokens(self):
         return MarkdownIt().enable("table").parse(self.path.read_text(encoding="utf-8"))
 

@@ -9,6 +9,7 @@ import numpy as np
 from documentation.calls import CALLS, operands, result_dtypes
 from frameworks.catalogue import Example, differentiable, numbers
 from frameworks.drivers import TorchDriver, of_chosen, pullback
+from support.caching import computed_once
 from support.dtypes import C128, COMPLEXES, F64, widen
 
 _STEP = 2.0**-10
@@ -66,15 +67,15 @@ class Point:
             total += weight / _STEP * self.example.expected(*moved)[0]
         return total
 
-    @functools.cached_property
+    @computed_once
     def tangent(self):
         return np.asarray(self._slope(None, *self.operands))
 
-    @functools.cached_property
+    @computed_once
     def gradients(self):
         return self.example.expected_gradients(self.operands, self.cotangent)
 
-    @functools.cached_property
+    @computed_once
     def curvatures(self):
         return Example("", self._slope, ()).expected_gradients(self.operands, self.cotangent)
 

@@ -1,7 +1,5 @@
 """A forward call and its backward call on host values, to check any back end against."""
 
-from functools import cached_property
-
 import numpy as np
 import pytest
 
@@ -10,6 +8,7 @@ from pair_attention import oracle
 from pair_attention.bounds import Bounds
 from softmax import cases as softmax_cases
 from support import data
+from support.caching import computed_once
 from support.dtypes import BF16, F32, REALS
 from support.layouts import PACKED, Placed, poison_free_memory
 from support.tolerances import assert_matches
@@ -42,14 +41,14 @@ class Case(softmax_cases.Case):
         spoiled = np.resize(np.array(garbage, values.dtype), values.shape)
         self.operands[name] = np.where(where, spoiled, values)
 
-    @cached_property
+    @computed_once
     def exact(self):
         factors = self.q, self.k, self.v
         return oracle.Attention(
             *factors, self.mask, self.biases, **self.options, scores=self.scores
         )
 
-    @cached_property
+    @computed_once
     def expected(self):
         with np.errstate(all="ignore"):
             return self.exact.out, *self.exact.gradients(self.grad)

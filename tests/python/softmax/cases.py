@@ -1,13 +1,13 @@
 """Calls of the Softmax operators on host values, which any back end can be checked against."""
 
 import math
-from functools import cached_property
 
 import numpy as np
 
 import warpfuse as wf
 from softmax import bounds, oracle
 from support import data
+from support.caching import computed_once
 from support.dtypes import F32, F64
 from support.layouts import PACKED, Placed, place_each, poison_free_memory
 from support.tolerances import assert_matches
@@ -65,12 +65,12 @@ class Forward(Case):
         self.x, self.mask, self.biases = x, mask, tuple(biases)
         self.result_dtypes = [x.dtype]
 
-    @cached_property
+    @computed_once
     def expected(self):
         with np.errstate(all="ignore"):
             return (oracle.softmax(self.x, self.mask, self.biases, **self.options),)
 
-    @cached_property
+    @computed_once
     def bounds(self):
         with np.errstate(all="ignore"):
             return (bounds.softmax(*self.expected, self.x, self.mask, self.biases, **self.options),)
@@ -122,12 +122,12 @@ class Backward(Case):
         self.exact = exact
         self.result_dtypes = [y.dtype, *(bias_dtypes or [y.dtype] * len(bias_shapes))]
 
-    @cached_property
+    @computed_once
     def expected(self):
         with np.errstate(all="ignore"):
             return oracle.softmax_backward(**self.operands, **self.options)
 
-    @cached_property
+    @computed_once
     def bounds(self):
         if self.exact:
             return [None] * len(self.expected)

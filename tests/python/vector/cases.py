@@ -1,11 +1,10 @@
 """A call of a Vector operator on host values, which any back end can be checked against."""
 
-from functools import cached_property
-
 import numpy as np
 
 import warpfuse as wf
 from support import data
+from support.caching import computed_once
 from support.dtypes import COMPLEXES, I64, INTEGERS, widen
 from support.layouts import PACKED, Placed
 from support.tolerances import assert_matches, summation_bound, working_roundoff
@@ -59,7 +58,7 @@ class Case:
         operands = ", ".join(f"{x.dtype}{list(x.shape)}" for x in self.operands)
         return f"{self.name}({operands}, dtype={self.dtype}, {self.options})"
 
-    @cached_property
+    @computed_once
     def expected(self):
         return self._ask_oracle(self.operands, self.options)
 
@@ -69,7 +68,7 @@ class Case:
             return (self.dtype,)
         return oracle.result_dtypes(self.name, *(x.dtype for x in self.operands))
 
-    @cached_property
+    @computed_once
     def bound(self):
         """The error allowed in the first result before it is rounded to its dtype."""
         x, result = self.operands[0], self.result_dtypes[0]
