@@ -7,8 +7,8 @@ import numpy as np
 
 from decode import bounds
 from decode.bounds import Estimate
-from support.caching import computed_once
 from support.dtypes import F8, F32, F64, I8
+from warpfuse.caching import kept_property
 
 
 def encode(values, dtype):
@@ -115,7 +115,7 @@ class Step:
             by_channel[..., first] = by_channel[..., second] = table[positions][:, :, None]
         return rotate(x, cos, sin, partner).rounded(self.q.dtype)
 
-    @computed_once
+    @kept_property
     def queries(self):
         """[B, T, H, D]"""
         return self._rotated(self.q)

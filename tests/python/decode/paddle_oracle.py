@@ -4,8 +4,8 @@ import numpy as np
 
 from decode import oracle
 from decode.bounds import Estimate
-from support.caching import computed_once
 from support.dtypes import F64
+from warpfuse.caching import kept_property
 
 
 def key_offsets(slots, dim, dtype):
@@ -88,7 +88,7 @@ class PaddleStep(oracle.Step):
         partner = np.where(d % n < n // 2, d + n // 2, d - n // 2)
         return oracle.rotate(heads, cos, sin, partner).rounded(self.q.dtype)
 
-    @computed_once
+    @kept_property
     def queries(self):
         return self._turned(0, self.heads)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from markdown_it import MarkdownIt
 
-from support.caching import computed_once
+from warpfuse.caching import kept_property
 
 ROOT = Path(__file__).resolve().parents[3]
 SOURCE_FOLDERS = (
@@ -33,7 +33,7 @@ class Page:
     def __str__(self):
         return str(self.path.relative_to(ROOT))
 
-    @computed_once
+    @kept_property
     def _tokens(self):
         return MarkdownIt().enable("table").parse(self.path.read_text(encoding="utf-8"))
 

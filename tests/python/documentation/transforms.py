@@ -9,8 +9,8 @@ import numpy as np
 from documentation.calls import CALLS, operands, result_dtypes
 from frameworks.catalogue import Example, differentiable, numbers
 from frameworks.drivers import TorchDriver, of_chosen, pullback
-from support.caching import computed_once
 from support.dtypes import C128, COMPLEXES, F64, widen
+from warpfuse.caching import kept_property
 
 _STEP = 2.0**-10
 _FOURTH_ORDER_DIFFERENCE = {-2: 1 / 12, -1: -2 / 3, 1: 2 / 3, 2: -1 / 12}
@@ -67,15 +67,15 @@ class Point:
             total += weight / _STEP * self.example.expected(*moved)[0]
         return total
 
-    @computed_once
+    @kept_property
     def tangent(self):
         return np.asarray(self._slope(None, *self.operands))
 
-    @computed_once
+    @kept_property
     def gradients(self):
         return self.example.expected_gradients(self.operands, self.cotangent)
 
-    @computed_once
+    @kept_property
     def curvatures(self):
         return Example("", self._slope, ()).expected_gradients(self.operands, self.cotangent)
 

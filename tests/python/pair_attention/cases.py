@@ -8,10 +8,10 @@ from pair_attention import oracle
 from pair_attention.bounds import Bounds
 from softmax import cases as softmax_cases
 from support import data
-from support.caching import computed_once
 from support.dtypes import BF16, F32, REALS
 from support.layouts import PACKED, Placed, poison_free_memory
 from support.tolerances import assert_matches
+from warpfuse.caching import kept_property
 
 BIASES = ("bias", "second_bias")
 RESULTS = ("out", "grad_q", "grad_k", "grad_v", "grad_bias", "grad_second_bias")
@@ -41,14 +41,14 @@ class Case(softmax_cases.Case):
         spoiled = np.resize(np.array(garbage, values.dtype), values.shape)
         self.operands[name] = np.where(where, spoiled, values)
 
-    @computed_once
+    @kept_property
     def exact(self):
         factors = self.q, self.k, self.v
         return oracle.Attention(
             *factors, self.mask, self.biases, **self.options, scores=self.scores
         )
 
-    @computed_once
+    @kept_property
     def expected(self):
         with np.errstate(all="ignore"):
             return self.exact.out, *self.exact.gradients(self.grad)

@@ -7,10 +7,10 @@ import numpy as np
 import warpfuse as wf
 from softmax import bounds, oracle
 from support import data
-from support.caching import computed_once
 from support.dtypes import F32, F64
 from support.layouts import PACKED, Placed, place_each, poison_free_memory
 from support.tolerances import assert_matches
+from warpfuse.caching import kept_property
 
 # Reading a larger input back, to see that it was not written, would take most of a test's time.
 LARGEST_INPUT_READ_BACK = 2**13
@@ -65,12 +65,12 @@ class Forward(Case):
         self.x, self.mask, self.biases = x, mask, tuple(biases)
         self.result_dtypes = [x.dtype]
 
-    @computed_once
+    @kept_property
     def expected(self):
         with np.errstate(all="ignore"):
             return (oracle.softmax(self.x, self.mask, self.biases, **self.options),)
 
-    @computed_once
+    @kept_property
     def bounds(self):
         with np.errstate(all="ignore"):
             return (bounds.softmax(*self.expected, self.x, self.mask, self.biases, **self.options),)
@@ -122,12 +122,12 @@ class Backward(Case):
         self.exact = exact
         self.result_dtypes = [y.dtype, *(bias_dtypes or [y.dtype] * len(bias_shapes))]
 
-    @computed_once
+    @kept_property
     def expected(self):
         with np.errstate(all="ignore"):
             return oracle.softmax_backward(**self.operands, **self.options)
 
-    @computed_once
+    @kept_property
     def bounds(self):
         if self.exact:
             return [None] * len(self.expected)

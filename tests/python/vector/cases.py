@@ -4,11 +4,11 @@ import numpy as np
 
 import warpfuse as wf
 from support import data
-from support.caching import computed_once
 from support.dtypes import COMPLEXES, I64, INTEGERS, widen
 from support.layouts import PACKED, Placed
 from support.tolerances import assert_matches, summation_bound, working_roundoff
 from vector import oracle
+from warpfuse.caching import kept_property
 
 # Each operator's array arguments.
 ARGUMENTS = {
@@ -58,7 +58,7 @@ class Case:
         operands = ", ".join(f"{x.dtype}{list(x.shape)}" for x in self.operands)
         return f"{self.name}({operands}, dtype={self.dtype}, {self.options})"
 
-    @computed_once
+    @kept_property
     def expected(self):
         return self._ask_oracle(self.operands, self.options)
 
@@ -68,7 +68,7 @@ class Case:
             return (self.dtype,)
         return oracle.result_dtypes(self.name, *(x.dtype for x in self.operands))
 
-    @computed_once
+    @kept_property
     def bound(self):
         """The error allowed in the first result before it is rounded to its dtype."""
         x, result = self.operands[0], self.result_dtypes[0]
